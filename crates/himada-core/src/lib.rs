@@ -1,1 +1,12 @@
-//! x
+//! What Himada knows about the machine, and how it is told to use it.
+//!
+//! [`HardwareDNA`] is the run-time probe. [`Config`] holds the settings that kernels follow: the
+//! probe's best choices, unless `HIMADA_*` variables say otherwise.
+
+mod config;
+mod hardware;
+mod isa;
+
+pub use config::{Config, ConfigError, config};
+pub use hardware::{Caches, HardwareDNA};
+pub use isa::Isa;

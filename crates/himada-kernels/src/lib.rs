@@ -1,1 +1,19 @@
-//! x
+//! Himada's CPU kernels, over borrowed slices and strided views. Usable without Burn.
+//!
+//! Each kernel is written once and compiled for every instruction-set tier. The tier, the block
+//! sizes and the thread count come from [`himada_core`].
+
+mod dtype;
+mod error;
+mod layout;
+pub mod memory;
+pub mod simd;
+pub mod threads;
+mod view;
+mod walk;
+
+pub use dtype::{DType, Element, Scalar};
+pub use error::{Error, Result};
+pub use layout::{Dims, Layout, Strides};
+pub use view::{AnyView, AnyViewMut, View, ViewMut};
+pub use walk::{Axes, Axis, Offsets, merge_axes};

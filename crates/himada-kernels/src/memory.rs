@@ -1,0 +1,244 @@
+//! Pooled, cache-line-aligned buffers, for tensors and for kernels' scratch space alike.
+//!
+//! Touching fresh memory costs a page fault every 4 KiB, many times what filling it does, so freed
+//! buffers wait here for the next request. A buffer's bytes are always initialized, but hold
+//! whatever its last user left.
+
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::Pod;
+use parking_lot::Mutex;
+
+use crate::{Error, Result};
+
+/// A cache line, and the widest vector.
+const ALIGNMENT: usize = 64;
+/// Size classes between one power of two and the next: at most an eighth of a buffer is waste.
+const CLASSES_PER_DOUBLING: usize = 8;
+/// Idle buffers never hold more than this.
+const IDLE_CAP: usize = 1 << 30;
+/// Idle memory that is tolerated whatever the program's size.
+const IDLE_ALLOWANCE: usize = 8 << 20;
+
+/// The index and the capacity of the smallest size class that holds `bytes`.
+#[inline]
+fn size_class(bytes: usize) -> (usize, usize) {
+    let last_line = bytes.saturating_sub(1) / ALIGNMENT;
+    let shift = (last_line / CLASSES_PER_DOUBLING).checked_ilog2().unwrap_or(0) as usize;
+    let steps = last_line >> shift;
+    (shift * CLASSES_PER_DOUBLING + steps, ((steps + 1) << shift) * ALIGNMENT)
+}
+
+/// One allocation from the system, with room to align it.
+#[derive(Default)]
+struct Allocation {
+    bytes: Box<[u8]>,
+    class: usize,
+}
+
+impl Allocation {
+    fn new(class: usize, capacity: usize) -> Result<Self> {
+        // Zeroed pages come from the system untouched; an over-aligned request would be filled by hand.
+        let mut bytes =
+            bytemuck::try_zeroed_slice_box(capacity + ALIGNMENT).map_err(|()| Error::OutOfMemory(capacity))?;
+        advise_huge_pages(&mut bytes);
+        Ok(Self { bytes, class })
+    }
+
+    #[inline]
+    fn start(&self) -> usize {
+        self.bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn advise_huge_pages(bytes: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skip = bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    if let Some(pages) = bytes.get_mut(skip..).filter(|pages| pages.len() >= HUGE_PAGE) {
+        // SAFETY: the range is memory that we own, and this advice leaves its contents alone.
+        // A system without huge pages refuses it, which is fine.
+        unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len() / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn advise_huge_pages(_: &mut [u8]) {}
+
+/// What the pool holds and has done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PoolStats {
+    /// Bytes in buffers that are in use.
+    pub live_bytes: usize,
+    /// The most that `live_bytes` has been since the last [`trim`].
+    pub peak_bytes: usize,
+    /// Bytes in buffers that wait to be reused.
+    pub idle_bytes: usize,
+    /// Bytes ever requested from the system.
+    pub system_bytes: u64,
+}
+
+struct Pool {
+    /// By size class, oldest first, each with the time of its release.
+    idle: Vec<VecDeque<(u64, Allocation)>>,
+    clock: u64,
+    stats: PoolStats,
+}
+
+static POOL: Mutex<Pool> = Mutex::new(Pool {
+    idle: Vec::new(),
+    clock: 0,
+    stats: PoolStats { live_bytes: 0, peak_bytes: 0, idle_bytes: 0, system_bytes: 0 },
+});
+
+impl Pool {
+    /// The most recently used buffer (the likeliest to be in cache) of the nearest class, up to twice the size.
+    fn reuse(&mut self, class: usize) -> Option<Allocation> {
+        let mut classes = self.idle.iter_mut().skip(class).take(CLASSES_PER_DOUBLING + 1);
+        let (_, allocation) = classes.find_map(VecDeque::pop_back)?;
+        self.stats.idle_bytes -= allocation.bytes.len();
+        self.lend(&allocation);
+        Some(allocation)
+    }
+
+    fn lend(&mut self, allocation: &Allocation) {
+        self.stats.live_bytes += allocation.bytes.len();
+        self.stats.peak_bytes = self.stats.peak_bytes.max(self.stats.live_bytes);
+    }
+
+    fn release(&mut self, allocation: Allocation) {
+        self.stats.live_bytes -= allocation.bytes.len();
+        self.stats.idle_bytes += allocation.bytes.len();
+        if self.idle.len() <= allocation.class {
+            self.idle.resize_with(allocation.class + 1, VecDeque::new);
+        }
+        self.clock += 1;
+        self.idle[allocation.class].push_back((self.clock, allocation));
+        self.evict_down_to(IDLE_CAP);
+    }
+
+    /// Before the pool grows by `bytes`: keeps its total near the most that was ever in use at once,
+    /// so that a program whose shapes keep changing does not collect buffers of every size.
+    fn make_room(&mut self, bytes: usize) {
+        let live = self.stats.live_bytes.saturating_add(bytes);
+        let peak = self.stats.peak_bytes.max(live);
+        self.evict_down_to((peak - live).saturating_add(peak / 2 + IDLE_ALLOWANCE));
+    }
+
+    fn evict_down_to(&mut self, idle_bytes: usize) {
+        while self.stats.idle_bytes > idle_bytes {
+            let oldest = self.idle.iter_mut().filter(|class| !class.is_empty()).min_by_key(|class| class[0].0);
+            let (_, allocation) = oldest.and_then(VecDeque::pop_front).expect("idle bytes are in idle buffers");
+            self.stats.idle_bytes -= allocation.bytes.len();
+        }
+    }
+}
+
+/// The pool's current figures.
+pub fn stats() -> PoolStats {
+    POOL.lock().stats
+}
+
+/// Returns every idle buffer to the system.
+pub fn trim() {
+    let mut pool = POOL.lock();
+    pool.evict_down_to(0);
+    pool.stats.peak_bytes = pool.stats.live_bytes;
+}
+
+/// A slice of `T` on loan from the pool, aligned to 64 bytes.
+pub struct Buffer<T = u8> {
+    allocation: Allocation,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> Buffer<T> {
+    /// A buffer of `len` elements with arbitrary values.
+    pub fn new(len: usize) -> Result<Self> {
+        let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| isize::try_from(bytes).is_ok());
+        let (class, capacity) = size_class(bytes.ok_or_else(|| Error::TooLarge(vec![len]))?);
+        let mut pool = POOL.lock();
+        let allocation = match pool.reuse(class) {
+            Some(allocation) => allocation,
+            None => {
+                let allocation = Allocation::new(class, capacity)?;
+                pool.make_room(capacity);
+                pool.stats.system_bytes += capacity as u64;
+                pool.lend(&allocation);
+                allocation
+            }
+        };
+        Ok(Self { allocation, len, element: PhantomData })
+    }
+
+    /// A buffer of `len` zeros.
+    pub fn zeroed(len: usize) -> Result<Self> {
+        let mut buffer = Self::new(len)?;
+        bytemuck::fill_zeroes(&mut buffer);
+        Ok(buffer)
+    }
+
+    /// Working space for a kernel that is already under way, whose size is bounded by the cache sizes.
+    ///
+    /// # Panics
+    /// If the system has no memory left.
+    pub fn scratch(len: usize) -> Self {
+        Self::new(len).unwrap_or_else(|error| panic!("{error}"))
+    }
+}
+
+impl<T: Pod> Deref for Buffer<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        bytemuck::cast_slice(&self.allocation.bytes[self.allocation.start()..][..self.len * size_of::<T>()])
+    }
+}
+
+impl<T: Pod> DerefMut for Buffer<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        let start = self.allocation.start();
+        bytemuck::cast_slice_mut(&mut self.allocation.bytes[start..][..self.len * size_of::<T>()])
+    }
+}
+
+impl<T> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        POOL.lock().release(std::mem::take(&mut self.allocation));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn size_classes_are_ordered_and_tight() {
+        let mut last = size_class(0);
+        for bytes in 1..300_000 {
+            let (class, capacity) = size_class(bytes);
+            assert!(capacity >= bytes && capacity <= bytes + bytes / 8 + ALIGNMENT, "{bytes} gets {capacity}");
+            assert!((class, capacity) == last || (class == last.0 + 1 && capacity > last.1));
+            last = (class, capacity);
+        }
+    }
+
+    #[test]
+    fn buffers_are_aligned_to_cache_lines() {
+        for len in [0, 1, 17, 5000] {
+            let buffer = Buffer::<f32>::new(len).unwrap();
+            assert_eq!((buffer.len(), buffer.as_ptr().addr() % 64), (len, 0));
+        }
+    }
+
+    #[test]
+    fn an_impossible_size_is_an_error() {
+        assert!(matches!(Buffer::<f32>::new(usize::MAX / 2), Err(Error::TooLarge(_))));
+        assert!(matches!(Buffer::<u8>::new(usize::MAX / 4), Err(Error::OutOfMemory(_))));
+    }
+}

@@ -1,0 +1,121 @@
+//! The instruction-set tiers behind one trait. No module outside this one names an ISA.
+//!
+//! A kernel is a [`Kernel`]: one function, generic over the [`Tier`]. It is compiled with the tier's
+//! instructions only where it is inlined into [`dispatch`], so every function and closure that it
+//! calls on vectors must be `#[inline(always)]`. One that is not still gives right results, slowly.
+
+mod vector;
+
+use himada_core::{Isa, config};
+use pulp::Simd;
+
+pub use vector::{F32s, Mask, U32s};
+
+/// An instruction-set tier: pulp's operations, and those that pulp lacks.
+pub trait Tier: Simd {
+    /// The tier's run-time name.
+    const ISA: Isa;
+}
+
+impl Tier for pulp::Scalar {
+    const ISA: Isa = Isa::Scalar;
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Tier for pulp::x86::V3 {
+    const ISA: Isa = Isa::Avx2;
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Tier for pulp::x86::V4 {
+    const ISA: Isa = Isa::Avx512;
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Tier for pulp::aarch64::Neon {
+    const ISA: Isa = Isa::Neon;
+}
+
+/// A computation that is written once and compiled for every tier.
+pub trait Kernel {
+    /// What the computation returns.
+    type Output;
+
+    /// The computation. Implementations must be `#[inline(always)]`.
+    fn run<S: Tier>(self, simd: S) -> Self::Output;
+}
+
+/// Runs `kernel` on the configured tier.
+#[inline]
+pub fn dispatch<K: Kernel>(kernel: K) -> K::Output {
+    dispatch_on(config().isa, kernel)
+}
+
+/// Runs `kernel` on the given tier.
+///
+/// # Panics
+/// If this CPU cannot run the tier.
+#[inline]
+pub fn dispatch_on<K: Kernel>(isa: Isa, kernel: K) -> K::Output {
+    match isa {
+        Isa::Scalar => enter(Some(pulp::Scalar), kernel),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => enter(pulp::x86::V3::try_new(), kernel),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => enter(pulp::x86::V4::try_new(), kernel),
+        #[cfg(target_arch = "aarch64")]
+        Isa::Neon => enter(pulp::aarch64::Neon::try_new(), kernel),
+        _ => unavailable(isa),
+    }
+}
+
+/// Runs `kernel` in a function of its own that has the instructions of the tier `simd`. A kernel can
+/// call this to keep a hot loop's registers apart from those of the code around it.
+#[inline(always)]
+pub fn outline<S: Tier, K: Kernel>(simd: S, kernel: K) -> K::Output {
+    struct Call<S, K>(S, K);
+
+    impl<S: Tier, K: Kernel> pulp::WithSimd for Call<S, K> {
+        type Output = K::Output;
+
+        #[inline(always)]
+        fn with_simd<T: Simd>(self, _: T) -> K::Output {
+            self.1.run(self.0)
+        }
+    }
+
+    #[inline(never)]
+    fn call<S: Tier, K: Kernel>(simd: S, kernel: K) -> K::Output {
+        simd.vectorize(Call(simd, kernel))
+    }
+
+    call(simd, kernel)
+}
+
+#[inline(always)]
+fn enter<S: Tier, K: Kernel>(simd: Option<S>, kernel: K) -> K::Output {
+    outline(simd.unwrap_or_else(|| unavailable(S::ISA)), kernel)
+}
+
+#[cold]
+fn unavailable(isa: Isa) -> ! {
+    panic!("this CPU cannot run the {} tier", isa.name())
+}
+
+/// Runs plain loops with the configured tier's instructions, for the compiler to vectorize.
+/// The closure must be marked `#[inline(always)]`.
+#[inline]
+pub fn vectorized<R>(loops: impl FnOnce() -> R) -> R {
+    struct Loops<F>(F);
+
+    impl<R, F: FnOnce() -> R> Kernel for Loops<F> {
+        type Output = R;
+
+        #[inline(always)]
+        fn run<S: Tier>(self, _: S) -> R {
+            self.0()
+        }
+    }
+
+    dispatch(Loops(loops))
+}

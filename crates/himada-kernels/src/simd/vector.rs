@@ -1,0 +1,138 @@
+//! Vectors that carry their tier, so that formulas can be written with operators.
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
+
+use super::Tier;
+
+/// A vector of f32.
+#[derive(Clone, Copy, Debug)]
+pub struct F32s<S: Tier>(pub S, pub S::f32s);
+
+/// A vector of u32, as wide as [`F32s`].
+#[derive(Clone, Copy, Debug)]
+pub struct U32s<S: Tier>(pub S, pub S::u32s);
+
+/// One truth value for each lane of an [`F32s`].
+#[derive(Clone, Copy, Debug)]
+pub struct Mask<S: Tier>(pub S, pub S::m32s);
+
+macro_rules! operators {
+    ($vector:ident: $($trait:ident $method:ident $pulp:ident),*) => {$(
+        impl<S: Tier> $trait for $vector<S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(self.0, self.0.$pulp(self.1, other.1))
+            }
+        }
+    )*};
+    ($vector:ident with $lane:ty: $($trait:ident $method:ident $pulp:ident),*) => {
+        operators!($vector: $($trait $method $pulp),*);
+        $(impl<S: Tier> $trait<$lane> for $vector<S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: $lane) -> Self {
+                self.$method(Self::splat(self.0, other))
+            }
+        })*
+    };
+}
+
+operators!(F32s with f32: Add add add_f32s, Sub sub sub_f32s, Mul mul mul_f32s, Div div div_f32s);
+operators!(U32s with u32: Add add add_u32s, Sub sub sub_u32s, BitAnd bitand and_u32s, BitOr bitor or_u32s, BitXor bitxor xor_u32s);
+operators!(Mask: BitAnd bitand and_m32s, BitOr bitor or_m32s);
+
+impl<S: Tier> Neg for F32s<S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn neg(self) -> Self {
+        (self.to_bits() ^ (1 << 31)).to_float()
+    }
+}
+
+impl<S: Tier> F32s<S> {
+    /// `value` in every lane.
+    #[inline(always)]
+    pub fn splat(simd: S, value: f32) -> Self {
+        Self(simd, simd.splat_f32s(value))
+    }
+
+    /// The first lanes' worth of `values`.
+    #[inline(always)]
+    pub fn load(simd: S, values: &[f32]) -> Self {
+        Self(simd, bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[..S::F32_LANES])))
+    }
+
+    /// Writes the lanes to the start of `values`.
+    #[inline(always)]
+    pub fn store(self, values: &mut [f32]) {
+        values[..S::F32_LANES].copy_from_slice(bytemuck::cast_slice(&[self.1]));
+    }
+
+    /// `self * factor + term`, rounded once on every tier.
+    #[inline(always)]
+    pub fn mul_add(self, factor: Self, term: Self) -> Self {
+        Self(self.0, self.0.mul_add_f32s(self.1, factor.1, term.1))
+    }
+
+    /// The magnitude.
+    #[inline(always)]
+    pub fn abs(self) -> Self {
+        (self.to_bits() & (u32::MAX >> 1)).to_float()
+    }
+
+    /// The square root.
+    #[inline(always)]
+    pub fn sqrt(self) -> Self {
+        Self(self.0, self.0.sqrt_f32s(self.1))
+    }
+
+    /// Where `self == other`.
+    #[inline(always)]
+    pub fn equal(self, other: Self) -> Mask<S> {
+        Mask(self.0, self.0.equal_f32s(self.1, other.1))
+    }
+
+    /// Where `self < other`.
+    #[inline(always)]
+    pub fn less(self, other: Self) -> Mask<S> {
+        Mask(self.0, self.0.less_than_f32s(self.1, other.1))
+    }
+
+    /// Where `self <= other`.
+    #[inline(always)]
+    pub fn less_equal(self, other: Self) -> Mask<S> {
+        Mask(self.0, self.0.less_than_or_equal_f32s(self.1, other.1))
+    }
+
+    /// The lanes' bits.
+    #[inline(always)]
+    pub fn to_bits(self) -> U32s<S> {
+        U32s(self.0, self.0.transmute_u32s_f32s(self.1))
+    }
+}
+
+impl<S: Tier> U32s<S> {
+    /// `value` in every lane.
+    #[inline(always)]
+    pub fn splat(simd: S, value: u32) -> Self {
+        Self(simd, simd.splat_u32s(value))
+    }
+
+    /// The floats that have these bits.
+    #[inline(always)]
+    pub fn to_float(self) -> F32s<S> {
+        F32s(self.0, self.0.transmute_f32s_u32s(self.1))
+    }
+}
+
+impl<S: Tier> Mask<S> {
+    /// `yes` in the lanes that are true, and `no` in the others.
+    #[inline(always)]
+    pub fn select(self, yes: F32s<S>, no: F32s<S>) -> F32s<S> {
+        F32s(self.0, self.0.select_f32s(self.1, yes.1, no.1))
+    }
+}

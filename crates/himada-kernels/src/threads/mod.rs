@@ -1,0 +1,79 @@
+//! The one way to use several cores: run these tasks, of about this cost.
+//!
+//! Callers cut work by its size alone, or so that no sum depends on the cut: results must be the
+//! same bits with any number of threads.
+//!
+//! Cost is in **core cycles**, roughly. An f32 matrix product does about 16 multiply-adds a cycle,
+//! and a simple pass over memory takes about half a cycle an element.
+
+mod crew;
+mod shared;
+
+use std::ops::Range;
+
+use himada_core::config;
+
+pub use shared::SharedSlice;
+
+/// Work below this many cycles stays on the caller. Handing work to a lingering thread and
+/// collecting it takes about a microsecond, and the data that it touches has to change caches.
+const PARALLEL_COST: usize = 16_000;
+/// The cost that [`for_ranges`] aims at for one task, so that claiming and setting it up is noise.
+const TASK_COST: usize = PARALLEL_COST / 2;
+/// The tasks that [`for_ranges`] makes for each thread at most: enough to even out a slow core.
+const TASKS_PER_THREAD: usize = 8;
+
+/// How many threads would share work of `cost` cycles.
+#[inline]
+pub fn count_for(cost: usize) -> usize {
+    if cost < PARALLEL_COST { 1 } else { config().threads.min(cost / TASK_COST) }
+}
+
+/// Calls `task` once for each index in `0..tasks`, where all calls together take about `cost` cycles.
+///
+/// Thread `t` of `n` starts on the `t`th of `n` equal index ranges, so an op that cuts its data in
+/// order finds it in the cache where the op before left it. Nested and concurrent calls are fine.
+/// A panic in a task reaches the caller once every running task has ended.
+pub fn run(tasks: usize, cost: usize, task: &(dyn Fn(usize) + Sync)) {
+    match count_for(cost).min(tasks) {
+        0 | 1 => (0..tasks).for_each(task),
+        threads => crew::run(threads, tasks, task),
+    }
+}
+
+/// Covers `0..items` with ranges and calls `task` for each. The cut depends on the thread count, so
+/// items must be independent.
+pub fn for_ranges(items: usize, cost: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
+    let threads = count_for(cost);
+    let rounds = if threads == 1 { 1 } else { (cost / TASK_COST / threads).min(TASKS_PER_THREAD) };
+    let tasks = items.min(threads * rounds);
+    run(tasks, cost, &|index| task(share(items, tasks, index)));
+}
+
+/// Cuts `out` into items of `item_len` elements (the last may be shorter) and calls `task` with ranges
+/// of item indices and their elements. Items must be independent, as for [`for_ranges`].
+pub fn for_chunks<T: Send>(
+    out: &mut [T],
+    item_len: usize,
+    cost: usize,
+    task: &(dyn Fn(Range<usize>, &mut [T]) + Sync),
+) {
+    let len = out.len();
+    if len == 0 {
+        return;
+    }
+    let out = SharedSlice::new(out);
+    for_ranges(len.div_ceil(item_len), cost, &|items| {
+        let elements = items.start * item_len..len.min(items.end * item_len);
+        // SAFETY: `for_ranges` hands out disjoint ranges of items.
+        task(items, unsafe { out.slice_mut(elements) });
+    });
+}
+
+/// The `index`th of `parts` nearly equal ranges that cover `0..items`.
+#[inline]
+pub fn share(items: usize, parts: usize, index: usize) -> Range<usize> {
+    let (size, larger) = (items / parts, items % parts);
+    let start = |index: usize| index * size + index.min(larger);
+    start(index)..start(index + 1)
+}
