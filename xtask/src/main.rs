@@ -1,1 +1,45 @@
-fn main() {}
+//! `cargo xtask`: the development tasks.
+//!
+//! A task that needs Burn is a package of its own under `xtask/`, which this launcher builds and runs,
+//! so that no task waits for another's dependencies to compile.
+
+use std::ffi::OsString;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser};
+
+/// Development tasks of Himada.
+#[derive(Parser)]
+#[command(name = "cargo xtask", bin_name = "cargo xtask")]
+enum Task {
+    /// Check every op and gradient against a reference, in every setting that this machine can run.
+    Conformance(Forwarded),
+}
+
+/// Arguments that the task's own package parses, `--help` among them.
+#[derive(Args)]
+#[command(disable_help_flag = true)]
+struct Forwarded {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+impl Forwarded {
+    /// Builds `package` with the Cargo profile `profile` and runs it.
+    fn to(self, package: &str, profile: &str) -> Result<ExitCode> {
+        let status = Command::new(env!("CARGO"))
+            .args(["run", "--package", package, "--profile", profile, "--"])
+            .args(self.arguments)
+            .status()
+            .context("cannot start cargo")?;
+        Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+fn main() -> Result<ExitCode> {
+    match Task::parse() {
+        // The dev profile keeps the debug assertions and overflow checks of the code under test.
+        Task::Conformance(arguments) => arguments.to("himada-conformance", "dev"),
+    }
+}
