@@ -3,6 +3,7 @@
 //! Each kernel is written once and compiled for every instruction-set tier. The tier, the block
 //! sizes and the thread count come from [`himada_core`].
 
+mod copy;
 mod dtype;
 mod error;
 mod layout;
@@ -12,6 +13,7 @@ pub mod threads;
 mod view;
 mod walk;
 
+pub use copy::copy;
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, Result};
 pub use layout::{Dims, Layout, Strides};
