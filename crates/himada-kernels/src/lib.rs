@@ -7,6 +7,7 @@ mod copy;
 mod dtype;
 mod error;
 mod layout;
+pub mod math;
 pub mod memory;
 pub mod simd;
 pub mod threads;

@@ -17,6 +17,24 @@ pub use vector::{F32s, Mask, U32s};
 pub trait Tier: Simd {
     /// The tier's run-time name.
     const ISA: Isa;
+
+    /// Whether every lane is true.
+    #[inline(always)]
+    fn all(self, mask: Self::m32s) -> bool {
+        self.first_true_m32s(self.not_m32s(mask)) >= Self::F32_LANES
+    }
+
+    /// `bound` in the lanes where `value` is below it, and `value`, NaN or not, in the others.
+    #[inline(always)]
+    fn at_least(self, value: Self::f32s, bound: Self::f32s) -> Self::f32s {
+        self.select_f32s(self.less_than_f32s(value, bound), bound, value)
+    }
+
+    /// `bound` in the lanes where `value` is above it, and `value`, NaN or not, in the others.
+    #[inline(always)]
+    fn at_most(self, value: Self::f32s, bound: Self::f32s) -> Self::f32s {
+        self.select_f32s(self.less_than_f32s(bound, value), bound, value)
+    }
 }
 
 impl Tier for pulp::Scalar {
@@ -26,11 +44,38 @@ impl Tier for pulp::Scalar {
 #[cfg(target_arch = "x86_64")]
 impl Tier for pulp::x86::V3 {
     const ISA: Isa = Isa::Avx2;
+
+    #[inline(always)]
+    fn all(self, mask: Self::m32s) -> bool {
+        self.avx._mm256_movemask_ps(bytemuck::cast(mask)) == 0xff
+    }
+
+    // x86's maximum and minimum return their second operand on a tie or a NaN.
+    #[inline(always)]
+    fn at_least(self, value: Self::f32s, bound: Self::f32s) -> Self::f32s {
+        self.max_f32s(bound, value)
+    }
+
+    #[inline(always)]
+    fn at_most(self, value: Self::f32s, bound: Self::f32s) -> Self::f32s {
+        self.min_f32s(bound, value)
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
 impl Tier for pulp::x86::V4 {
     const ISA: Isa = Isa::Avx512;
+
+    // x86's maximum and minimum return their second operand on a tie or a NaN.
+    #[inline(always)]
+    fn at_least(self, value: Self::f32s, bound: Self::f32s) -> Self::f32s {
+        self.max_f32s(bound, value)
+    }
+
+    #[inline(always)]
+    fn at_most(self, value: Self::f32s, bound: Self::f32s) -> Self::f32s {
+        self.min_f32s(bound, value)
+    }
 }
 
 #[cfg(target_arch = "aarch64")]

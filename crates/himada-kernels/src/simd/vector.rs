@@ -1,6 +1,6 @@
 //! Vectors that carry their tier, so that formulas can be written with operators.
 
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Shl, Shr, Sub};
 
 use super::Tier;
 
@@ -44,6 +44,24 @@ operators!(F32s with f32: Add add add_f32s, Sub sub sub_f32s, Mul mul mul_f32s, 
 operators!(U32s with u32: Add add add_u32s, Sub sub sub_u32s, BitAnd bitand and_u32s, BitOr bitor or_u32s, BitXor bitxor xor_u32s);
 operators!(Mask: BitAnd bitand and_m32s, BitOr bitor or_m32s);
 
+impl<S: Tier> Shl<u32> for U32s<S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn shl(self, bits: u32) -> Self {
+        Self(self.0, self.0.wrapping_dyn_shl_u32s(self.1, self.0.splat_u32s(bits)))
+    }
+}
+
+impl<S: Tier> Shr<u32> for U32s<S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn shr(self, bits: u32) -> Self {
+        Self(self.0, self.0.wrapping_dyn_shr_u32s(self.1, self.0.splat_u32s(bits)))
+    }
+}
+
 impl<S: Tier> Neg for F32s<S> {
     type Output = Self;
 
@@ -82,6 +100,30 @@ impl<S: Tier> F32s<S> {
     #[inline(always)]
     pub fn abs(self) -> Self {
         (self.to_bits() & (u32::MAX >> 1)).to_float()
+    }
+
+    /// The sign bit alone.
+    #[inline(always)]
+    pub fn sign_bit(self) -> U32s<S> {
+        self.to_bits() & (1 << 31)
+    }
+
+    /// Negates the lanes in which `sign`, which has no other bit, has the sign bit.
+    #[inline(always)]
+    pub fn flip_sign(self, sign: U32s<S>) -> Self {
+        (self.to_bits() ^ sign).to_float()
+    }
+
+    /// Raises the lanes that are below `bound` to it. NaN stays.
+    #[inline(always)]
+    pub fn at_least(self, bound: Self) -> Self {
+        Self(self.0, self.0.at_least(self.1, bound.1))
+    }
+
+    /// Lowers the lanes that are above `bound` to it. NaN stays.
+    #[inline(always)]
+    pub fn at_most(self, bound: Self) -> Self {
+        Self(self.0, self.0.at_most(self.1, bound.1))
     }
 
     /// The square root.
@@ -130,6 +172,12 @@ impl<S: Tier> U32s<S> {
 }
 
 impl<S: Tier> Mask<S> {
+    /// Whether every lane is true.
+    #[inline(always)]
+    pub fn all(self) -> bool {
+        self.0.all(self.1)
+    }
+
     /// `yes` in the lanes that are true, and `no` in the others.
     #[inline(always)]
     pub fn select(self, yes: F32s<S>, no: F32s<S>) -> F32s<S> {

@@ -1,0 +1,57 @@
+//! Vectorized elementary functions over f32 slices.
+//!
+//! Every function is within 4 ULP of the true value for every input, denormals, infinities and
+//! signed zeros included. A result depends on its input alone: not on its place in the slice, on
+//! its neighbours or on the tier. The functions are serial, and cheap enough to call on short blocks.
+//!
+//! ```
+//! let mut output = [0.0; 3];
+//! himada_kernels::math::exp(&[0.0, f32::NEG_INFINITY, 100.0], &mut output)?;
+//! assert_eq!(output, [1.0, 0.0, f32::INFINITY]);
+//! # Ok::<(), himada_kernels::Error>(())
+//! ```
+
+mod exponential;
+mod formula;
+mod gaussian;
+mod logarithm;
+#[cfg(test)]
+mod tests;
+mod trigonometric;
+
+use crate::Result;
+
+macro_rules! functions {
+    ($($(#[$doc:meta])* $name:ident = $formula:ty;)*) => {$(
+        $(#[$doc])*
+        ///
+        /// # Errors
+        /// If the slices differ in length.
+        pub fn $name(input: &[f32], output: &mut [f32]) -> Result<()> {
+            formula::map::<$formula>(himada_core::config().isa, input, output)
+        }
+    )*};
+}
+
+functions! {
+    /// e to the power of each input.
+    exp = exponential::Exp;
+    /// The logistic function, 1 / (1 + exp(-x)).
+    sigmoid = exponential::Sigmoid;
+    /// The hyperbolic tangent.
+    tanh = exponential::Tanh;
+    /// The natural logarithm.
+    log = logarithm::Log;
+    /// log(1 + x), accurate near zero too.
+    log1p = logarithm::Log1p;
+    /// The sine, of radians.
+    sin = trigonometric::Sin;
+    /// The cosine, of radians.
+    cos = trigonometric::Cos;
+    /// The error function.
+    erf = gaussian::Erf;
+    /// x times the standard normal distribution function at x.
+    gelu = gaussian::Gelu;
+    /// The derivative of [`gelu`].
+    gelu_derivative = gaussian::GeluDerivative;
+}
