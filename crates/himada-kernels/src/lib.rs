@@ -6,6 +6,7 @@
 mod copy;
 mod dtype;
 mod error;
+pub mod gemm;
 mod layout;
 pub mod math;
 pub mod memory;
@@ -17,6 +18,7 @@ mod walk;
 pub use copy::copy;
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, Result};
+pub use gemm::{Epilogue, dot, matmul};
 pub use layout::{Dims, Layout, Strides};
 pub use view::{AnyView, AnyViewMut, View, ViewMut};
 pub use walk::{Axes, Axis, Offsets, merge_axes};

@@ -200,6 +200,11 @@ impl<'a> AnyViewMut<'a> {
         check_width::<T>(self.dtype);
         ViewMut { data: cast_bytes_mut(self.bytes), layout: self.layout }
     }
+
+    /// The whole storage and the layout that indexes it.
+    pub fn into_parts(self) -> (&'a mut [u8], Layout) {
+        (self.bytes, self.layout)
+    }
 }
 
 impl<'a, T: Element> From<ViewMut<'a, T>> for AnyViewMut<'a> {

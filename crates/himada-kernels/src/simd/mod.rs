@@ -4,13 +4,17 @@
 //! instructions only where it is inlined into [`dispatch`], so every function and closure that it
 //! calls on vectors must be `#[inline(always)]`. One that is not still gives right results, slowly.
 
+mod lane;
 mod square;
+mod transpose;
 mod vector;
 
 use himada_core::{Isa, config};
 use pulp::Simd;
 
+pub use lane::Lane;
 pub use square::{SquareRow, transpose_square};
+pub(crate) use transpose::{SQUARE, transpose_block};
 pub use vector::{F32s, Mask, U32s};
 
 /// An instruction-set tier: pulp's operations, and those that pulp lacks.

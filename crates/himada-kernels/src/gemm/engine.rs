@@ -1,0 +1,154 @@
+//! A batch of products on all threads.
+//!
+//! A task computes one block of one output, over the whole depth or, where the outputs are too small
+//! to share, over one part of it. Tasks pack for themselves and never wait for each other.
+
+use std::ops::Range;
+
+use super::batch::{BIAS, Batch, LEFT, OUT, RIGHT};
+use super::matrix::{Matrix, MatrixMut, Window, chunks};
+use super::plan::{Grid, Method, ROW_BLOCK, depth_parts, prefers_transposed};
+use super::scratch::Scratch;
+use super::serial::{Finished, add};
+use super::sink::{Epilogue, Sink};
+use super::source::{Input, Operand, Storage, summed_in};
+use super::tile::Start;
+use crate::memory::Buffer;
+use crate::simd::Lane;
+use crate::threads::{self, SharedSlice, share};
+use crate::{AnyViewMut, Error, Result};
+
+/// The most rows of an output that are summed in scratch space before they are converted or transposed.
+const STAGED_ROWS: usize = 8 * ROW_BLOCK;
+
+/// `out = left · right + bias`, with the shape rules of [`matmul`](super::matmul). The output's dtype
+/// is `T`, or one that is summed in it.
+pub(crate) fn product<T: Lane>(
+    left: Input<T>,
+    right: Input<T>,
+    bias: Option<Input<T>>,
+    out: AnyViewMut,
+    epilogue: Option<&dyn Epilogue>,
+) -> Result<()> {
+    let dtype = out.dtype();
+    if summed_in(dtype) != T::DTYPE {
+        return Err(Error::DTypeMismatch(T::DTYPE, dtype));
+    }
+    let (bytes, layout) = out.into_parts();
+    let mut batch = Batch::new(left.layout, right.layout, bias.map(|bias| bias.layout), &layout)?;
+    if layout.is_empty() {
+        return Ok(());
+    }
+    let mut sides = [left.storage, right.storage];
+    if prefers_transposed::<T>(batch.windows[LEFT], batch.windows[RIGHT], batch.windows[OUT]) {
+        batch.transpose();
+        sides.reverse();
+    }
+    let method = Method::choose::<T>(batch.windows[LEFT], batch.windows[RIGHT]);
+    let sink = Sink { bytes: SharedSlice::new(bytes), dtype, epilogue };
+    Engine { sides, bias: bias.map(|bias| bias.storage), batch, method, sink }.run()
+}
+
+struct Engine<'a, T> {
+    sides: [Storage<'a, T>; 2],
+    bias: Option<Storage<'a, T>>,
+    batch: Batch,
+    method: Method,
+    sink: Sink<'a>,
+}
+
+impl<T: Lane> Engine<'_, T> {
+    fn run(&self) -> Result<()> {
+        let (shape, depth) = (self.batch.windows[OUT].shape, self.batch.windows[LEFT].shape[1]);
+        let (products, len) = (self.batch.len(), shape[0] * shape[1]);
+        let cost = self.method.cost([shape[0], shape[1], depth]).saturating_mul(products);
+        let (threads, parts) = (threads::count_for(cost), depth_parts(products * len, depth));
+        if threads == 1 && products * parts == 1 {
+            // SAFETY: the only block of the only output.
+            unsafe { self.compute(&self.batch.windows, shape.map(|size| 0..size)) };
+            return Ok(());
+        }
+        let grid = Grid::new(&self.method, shape, products * parts, threads);
+        if parts == 1 {
+            for_tasks(products * grid.len(), cost, &|task| {
+                // SAFETY: each task has one block of one output, and a mutable view's positions are distinct.
+                unsafe { self.compute(&self.batch.windows(task / grid.len()), grid.block(task % grid.len())) };
+            });
+            return Ok(());
+        }
+
+        let mut partials = Buffer::<T>::new(products * parts * len)?;
+        let shared = SharedSlice::new(&mut partials);
+        for_tasks(products * parts * grid.len(), cost, &|task| {
+            let (partial, [rows, columns]) = (task / grid.len(), grid.block(task % grid.len()));
+            let window = Window { origin: partial * len, ..Window::row_major(shape, shape[1]) };
+            // SAFETY: each task has one block of one partial output.
+            let out = unsafe { MatrixMut::from_raw(shared.as_ptr(), window.block(rows.clone(), columns.clone())) };
+            let depths = share(depth, parts, partial % parts);
+            self.multiply(&self.batch.windows(partial / parts), [rows, columns, depths], out, &mut |_, _| ());
+        });
+        for product in 0..products {
+            threads::for_ranges(shape[0], parts * len, &|rows| {
+                let elements = |part: usize| {
+                    let start = (product * parts + part) * len;
+                    // SAFETY: these rows of every part are this task's, and no part is borrowed twice at once.
+                    unsafe { shared.slice_mut(start + rows.start * shape[1]..start + rows.end * shape[1]) }
+                };
+                for gap in (0..parts.ilog2()).map(|level| 1 << level) {
+                    (0..parts).step_by(2 * gap).for_each(|part| add(elements(part), elements(part + gap)));
+                }
+                let window = self.batch.windows(product)[OUT].block(rows.clone(), 0..shape[1]);
+                // SAFETY: these rows of the output are this task's.
+                unsafe { self.sink.store(window, Matrix::row_major(elements(0), window.shape, shape[1])) };
+            });
+        }
+        Ok(())
+    }
+
+    /// Computes, stores and finishes one block of one output.
+    ///
+    /// # Safety
+    /// The windows must be those of a product of the batch, and no other task may have the block.
+    unsafe fn compute(&self, windows: &[Window; 4], [rows, columns]: [Range<usize>; 2]) {
+        let (window, depth) = (windows[OUT].block(rows.clone(), columns.clone()), windows[LEFT].shape[1]);
+        // SAFETY: the caller's promise.
+        if let Some(out) = unsafe { self.sink.in_place(window) } {
+            // SAFETY: as above, and the engine is done with a block when it reports it.
+            let finished = &mut |rows, columns| unsafe { self.sink.finish(window.block(rows, columns)) };
+            return self.multiply(windows, [rows, columns, 0..depth], out, finished);
+        }
+        let mut staged = Scratch::default();
+        for part_columns in chunks(columns.len(), self.method.column_block) {
+            for part_rows in chunks(rows.len(), STAGED_ROWS) {
+                let shift = |part: &Range<usize>, by: usize| part.start + by..part.end + by;
+                let ranges = [shift(&part_rows, rows.start), shift(&part_columns, columns.start), 0..depth];
+                let window = window.block(part_rows, part_columns.clone());
+                let (shape, stride) = (window.shape, window.shape[1]);
+                staged.resize(window.len());
+                self.multiply(windows, ranges, MatrixMut::row_major(&mut staged, shape, stride), &mut |_, _| ());
+                // SAFETY: the caller's promise.
+                unsafe { self.sink.store(window, Matrix::row_major(&staged, shape, stride)) };
+            }
+        }
+    }
+
+    /// Sums the given rows, columns and depths of one product. The bias goes with the first depths.
+    #[inline]
+    fn multiply(&self, windows: &[Window; 4], ranges: [Range<usize>; 3], out: MatrixMut<T>, finished: Finished) {
+        let [rows, columns, depths] = ranges;
+        let start = match self.bias.filter(|_| depths.start == 0) {
+            Some(storage) => {
+                Start::From(Operand { storage, window: windows[BIAS].block(rows.clone(), columns.clone()) })
+            }
+            None => Start::Zero,
+        };
+        let left = Operand { storage: self.sides[LEFT], window: windows[LEFT].block(rows, depths.clone()) };
+        let right = Operand { storage: self.sides[RIGHT], window: windows[RIGHT].block(depths, columns) };
+        self.method.multiply(left, right, start, out, finished);
+    }
+}
+
+/// Runs the tasks, small ones in groups.
+fn for_tasks(tasks: usize, cost: usize, task: &(dyn Fn(usize) + Sync)) {
+    threads::for_ranges(tasks, cost, &|range| range.for_each(task));
+}

@@ -1,0 +1,184 @@
+//! Every choice that the engine makes, and the constants behind them.
+//!
+//! What fixes the order of a sum ([`Method`], [`depth_parts`]) depends on the operands and the machine,
+//! never on the thread count. Only the cut of the output into tasks ([`Grid`]) does.
+
+use std::ops::Range;
+
+use himada_core::HardwareDNA;
+
+use super::matrix::Window;
+use super::thin::STREAMS;
+use super::tile::{HEIGHT, TileShape};
+use crate::simd::Lane;
+use crate::threads::share;
+
+/// The rows that are copied, multiplied and finished together: whole tiles, and whole cache lines of f32.
+pub(super) const ROW_BLOCK: usize = 48;
+/// The most blocks of depth that are added one after another. Longer sums are halved.
+pub(super) const RUN: usize = 64;
+/// The rows of a right operand that are streamed side by side.
+const STREAMED_DEPTH: usize = 16;
+/// The least depth worth a task and a partial output of its own: adding that up then costs under 1%.
+const PART_DEPTH: usize = 1024;
+/// The most elements in all the partial outputs of a product.
+const PARTS_LEN: usize = 1 << 17;
+/// The most rows in a task, when there are threads to balance. Packing the right operand again for
+/// each costs under 1%.
+const TASK_ROWS: usize = 1024;
+
+/// How the products are arranged in vectors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    /// Register tiles on blocks that stay in cache.
+    Blocked,
+    /// The same tiles for a few rows, on shallow blocks, so that a large right operand is read in memory order.
+    Streamed,
+    /// Vectors run along the depth: for a few rows, and a right operand with dense columns.
+    Dots,
+}
+
+/// How one product is computed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Method {
+    pub form: Form,
+    pub tile: TileShape,
+    pub depth_block: usize,
+    pub column_block: usize,
+    l1: usize,
+}
+
+/// The size of the fewest equal blocks of at most about `limit` that cover `len`, in whole `unit`s.
+#[inline]
+fn even_block(len: usize, limit: usize, unit: usize) -> usize {
+    if len <= limit { limit } else { len.div_ceil(len.div_ceil(limit)).next_multiple_of(unit) }
+}
+
+impl Method {
+    pub fn choose<T: Lane>(left: Window, right: Window) -> Self {
+        let (tile, caches) = (TileShape::of::<T>(), &HardwareDNA::get().caches);
+        let (l1, l2) = (caches.l1d_or_typical() / size_of::<T>(), caches.l2_or_typical() / size_of::<T>());
+        let (rows, [depth, columns]) = (left.shape[0], right.shape);
+        let (form, depth_block, column_block) = if suits_dots(rows, right, tile) {
+            (Form::Dots, even_block(depth, l1 / 4, 64), 4 * STREAMS)
+        } else if rows <= HEIGHT && right.has_dense_rows() && right.len() > l1 && columns > 4 * tile.width {
+            (
+                Form::Streamed,
+                STREAMED_DEPTH,
+                even_block(columns, (l1 / 2 / rows).next_multiple_of(tile.width), tile.width),
+            )
+        } else {
+            // A strip of the left operand takes a quarter of L1, and the panels take half of L2.
+            let depth_block = even_block(depth, l1 / 4 / HEIGHT, 8);
+            let limit = (l2 / 2 / depth_block.min(depth).max(128)).next_multiple_of(tile.width);
+            (Form::Blocked, depth_block, even_block(columns, limit, tile.width))
+        };
+        Self { form, tile, depth_block, column_block, l1 }
+    }
+
+    /// Whether a block of the right operand is better not packed for so many rows.
+    pub fn reads_right_in_place<T>(&self, rows: usize, right: Window) -> bool {
+        let span = right.shape[0].saturating_mul(right.strides[0].unsigned_abs());
+        rows <= 2 * HEIGHT || span <= self.l1 || right.strides[0].unsigned_abs() <= self.tile.width
+    }
+
+    /// Whether a block of the left operand is better not copied for so many columns, if its rows are not dense.
+    pub fn reads_left_in_place<T>(&self, left: Window, columns: usize) -> bool {
+        let span = left.shape[1].saturating_mul(left.strides[1].unsigned_abs());
+        columns <= self.tile.width || span <= 2 * self.l1
+    }
+
+    /// About the cycles that a product takes: two vector multiply-adds a cycle, and the operands' traffic.
+    pub fn cost(&self, [rows, columns, depth]: [usize; 3]) -> usize {
+        let arithmetic = (rows * columns.div_ceil(self.tile.lanes)).saturating_mul(depth) / 2;
+        arithmetic.saturating_add((rows + columns).saturating_mul(depth) / 4).saturating_add(rows * columns / 4)
+    }
+}
+
+fn suits_dots(rows: usize, right: Window, tile: TileShape) -> bool {
+    rows <= (tile.lanes / 2).max(1)
+        && right.strides[0] == 1
+        && right.shape[0] >= 2 * tile.lanes
+        && (right.shape[1] < tile.lanes || !right.has_dense_rows())
+}
+
+/// Whether the product is cheaper as `rightᵀ · leftᵀ`.
+pub(super) fn prefers_transposed<T: Lane>(left: Window, right: Window, out: Window) -> bool {
+    let tile = TileShape::of::<T>();
+    // In cycles. The prices of moving an element are rounded from profiles on Zen 3.
+    let cost = |left: Window, right: Window, out: Window| {
+        let [rows, columns, depth] = [out.shape[0], out.shape[1], left.shape[1]].map(|size| size as f32);
+        let copy = |window: Window, dense: f32| match (window.has_dense_rows(), window.has_dense_columns()) {
+            (true, _) => dense,
+            (_, true) if window.shape[0].min(window.shape[1]) >= crate::simd::SQUARE => dense + 0.3,
+            _ => dense + 1.0,
+        };
+        let staging = rows * columns * 2.0 * copy(out, 0.0);
+        if suits_dots(out.shape[0], right, tile) {
+            return staging + rows * columns * (depth / tile.lanes as f32 + 4.0) + rows * depth * copy(left, 0.0);
+        }
+        // A tile with few sums waits for the latency of each.
+        let vectors = out.shape[1].div_ceil(tile.lanes) as f32;
+        let arithmetic = depth * (rows * vectors / 2.0).max(rows * 0.7).max(2.0);
+        let left_copies = if out.shape[1] <= tile.width { 0.0 } else { (columns / 256.0).max(1.0) };
+        staging + arithmetic + depth * columns * copy(right, 0.15) + rows * depth * left_copies * copy(left, 0.0)
+    };
+    cost(right.transposed(), left.transposed(), out.transposed()) < cost(left, right, out)
+}
+
+/// The parts, a power of two, that the depth is cut into, for outputs too small to share among threads.
+pub(super) fn depth_parts(outputs: usize, depth: usize) -> usize {
+    if depth < 2 * PART_DEPTH {
+        return 1;
+    }
+    // Even the least output needs the work of some thousands of cycles in a part.
+    let least_depth = PART_DEPTH.max((1 << 15) / outputs);
+    1 << (depth / least_depth).min(PARTS_LEN / outputs).clamp(1, 64).ilog2()
+}
+
+/// The cut of one output into blocks that tasks compute.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Grid {
+    shape: [usize; 2],
+    units: [usize; 2],
+    counts: [usize; 2],
+}
+
+impl Grid {
+    /// The cut for `threads` that share `products` of this shape.
+    pub fn new(method: &Method, shape: [usize; 2], products: usize, threads: usize) -> Self {
+        let units = [2, method.tile.width];
+        let mut counts = [1, 1];
+        if threads > 1 {
+            counts = [shape[0].div_ceil(TASK_ROWS), shape[1].div_ceil(method.column_block)];
+            // Each cut makes both sides read one operand whole, so the longer side is cut.
+            while let tasks = products * counts[0] * counts[1]
+                && tasks < 8 * threads
+                && tasks % threads != 0
+            {
+                let [rows, columns] = [0, 1].map(|axis| shape[axis] / (counts[axis] + 1));
+                match (rows >= HEIGHT, shape[1].div_ceil(units[1]) > counts[1]) {
+                    (true, true) => counts[usize::from(2 * columns > rows)] += 1,
+                    (true, false) => counts[0] += 1,
+                    (false, true) => counts[1] += 1,
+                    (false, false) => break,
+                }
+            }
+        }
+        Self { shape, units, counts }
+    }
+
+    pub fn len(&self) -> usize {
+        self.counts[0] * self.counts[1]
+    }
+
+    /// The rows and the columns of a block.
+    pub fn block(&self, index: usize) -> [Range<usize>; 2] {
+        let position = [index / self.counts[1], index % self.counts[1]];
+        [0, 1].map(|axis| {
+            let (len, unit) = (self.shape[axis], self.units[axis]);
+            let units = share(len.div_ceil(unit), self.counts[axis], position[axis]);
+            units.start * unit..len.min(units.end * unit)
+        })
+    }
+}
