@@ -1,7 +1,8 @@
 //! The instruction-set tiers that kernels are compiled for.
 
 /// An instruction-set tier. Every kernel exists once for each tier of the target architecture.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Isa {
     /// One lane, on any CPU.
     Scalar,

@@ -1,12 +1,12 @@
 //! What Himada knows about the machine, and how it is told to use it.
 //!
 //! [`HardwareDNA`] is the run-time probe. [`Config`] holds the settings that kernels follow: the
-//! probe's best choices, unless `HIMADA_*` variables say otherwise.
+//! probe's best choices, unless `HIMADA_*` variables or [`Config::install`] say otherwise.
 
 mod config;
 mod hardware;
 mod isa;
 
-pub use config::{Config, ConfigError, config};
-pub use hardware::{Caches, HardwareDNA};
+pub use config::{Config, ConfigError, MemoryMode, PowerMode, config};
+pub use hardware::{Cache, Caches, Cores, HardwareDNA, Limits};
 pub use isa::Isa;

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
 
 use bytemuck::Pod;
 use parking_lot::Mutex;
@@ -18,7 +19,7 @@ const ALIGNMENT: usize = 64;
 /// Size classes between one power of two and the next: at most an eighth of a buffer is waste.
 const CLASSES_PER_DOUBLING: usize = 8;
 /// Idle buffers never hold more than this.
-const IDLE_CAP: usize = 1 << 30;
+static IDLE_CAP: LazyLock<usize> = LazyLock::new(|| himada_core::config().idle_memory_cap());
 /// Idle memory that is tolerated whatever the program's size.
 const IDLE_ALLOWANCE: usize = 8 << 20;
 
@@ -116,7 +117,7 @@ impl Pool {
         }
         self.clock += 1;
         self.idle[allocation.class].push_back((self.clock, allocation));
-        self.evict_down_to(IDLE_CAP);
+        self.evict_down_to(*IDLE_CAP);
     }
 
     /// Before the pool grows by `bytes`: keeps its total near the most that was ever in use at once,
@@ -160,6 +161,8 @@ impl<T: Pod> Buffer<T> {
     pub fn new(len: usize) -> Result<Self> {
         let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| isize::try_from(bytes).is_ok());
         let (class, capacity) = size_class(bytes.ok_or_else(|| Error::TooLarge(vec![len]))?);
+        // An invalid setting must panic here, and not in a drop.
+        LazyLock::force(&IDLE_CAP);
         let mut pool = POOL.lock();
         let allocation = match pool.reuse(class) {
             Some(allocation) => allocation,

@@ -2,7 +2,7 @@
 //!
 //! Waking a sleeping rayon worker takes tens of microseconds, longer than most ops of a training
 //! step. So a woken worker lingers, watching one job slot, and goes back to rayon (and to sleep)
-//! only when no job has come for a while.
+//! only when no job has come for a while. The power mode says how long; in the low one nothing spins.
 //!
 //! The caller works too, and waits only for tasks that a worker has already started. It therefore
 //! finishes whether or not any worker shows up, and a caller that finds the slot taken (by another
@@ -16,12 +16,9 @@ use std::sync::{LazyLock, atomic};
 use std::time::{Duration, Instant};
 
 use himada_core::config;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use smallvec::SmallVec;
 
-/// How long a worker waits for the next job. It has to outlast the serial stretches of a training
-/// step, such as Burn building its autodiff graph.
-const LINGER: Duration = Duration::from_millis(1);
 /// Spins between offers to give the core away, which keep a busy machine fair.
 const SPINS_PER_YIELD: u32 = 64;
 
@@ -72,6 +69,10 @@ struct Crew {
     awake: Box<[Padded<AtomicBool>]>,
     taken: Padded<AtomicBool>,
     slot: Padded<Slot>,
+    /// How long a worker waits for the next job.
+    linger: Duration,
+    /// Where a job's owner sleeps until its visitors have left, if it may not spin.
+    departure: (Mutex<()>, Condvar),
 }
 
 static CREW: LazyLock<Crew> = LazyLock::new(|| {
@@ -83,6 +84,8 @@ static CREW: LazyLock<Crew> = LazyLock::new(|| {
         awake: (0..workers).map(|_| Padded::default()).collect(),
         taken: Padded::default(),
         slot: Padded::default(),
+        linger: config().power.linger(),
+        departure: Default::default(),
     }
 });
 
@@ -116,8 +119,16 @@ fn linger(worker: usize) {
         }
         slot.visitors.fetch_sub(1, SeqCst);
 
-        let since = Instant::now();
-        if !wait(|| slot.epoch.load(Relaxed) != epoch, || since.elapsed() > LINGER) {
+        let (since, has_next) = (Instant::now(), || slot.epoch.load(Relaxed) != epoch);
+        let stays = if CREW.linger.is_zero() {
+            // Taking the lock puts this after the owner's check, or before it.
+            drop(CREW.departure.0.lock());
+            CREW.departure.1.notify_one();
+            has_next()
+        } else {
+            wait(has_next, || since.elapsed() > CREW.linger)
+        };
+        if !stays {
             // A job posted just now goes without this worker, and the next one wakes it.
             CREW.awake[worker].0.store(false, SeqCst);
             return;
@@ -149,7 +160,12 @@ pub(super) fn run(threads: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     }
     job.work(0);
     slot.job.store(std::ptr::null_mut(), SeqCst);
-    wait(|| slot.visitors.load(SeqCst) == 0, || false);
+    let is_deserted = || slot.visitors.load(SeqCst) == 0;
+    if crew.linger.is_zero() {
+        crew.departure.1.wait_while(&mut crew.departure.0.lock(), |()| !is_deserted());
+    } else {
+        wait(is_deserted, || false);
+    }
     crew.taken.0.store(false, atomic::Ordering::Release);
 
     if let Some(payload) = job.panic.into_inner() {
