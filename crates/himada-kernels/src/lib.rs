@@ -3,6 +3,7 @@
 //! Each kernel is written once and compiled for every instruction-set tier. The tier, the block
 //! sizes and the thread count come from [`himada_core`].
 
+pub mod block;
 mod copy;
 mod dtype;
 mod error;

@@ -1,0 +1,299 @@
+//! Turns a program into steps over one block, and gives each value a home.
+//!
+//! Neighbouring cheap f32 ops become one run of the accumulator machine; every other op is a step
+//! of its own. Homes are reused once their last reader is done, so that a block stays in cache.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::machine::{Code, Instruction};
+use super::program::{Definition, Entry};
+use super::{Level, Op, Program, Source, Value};
+use crate::{DType, Error, Result};
+
+/// Where a value's block is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Home {
+    /// Nowhere of its own: it is unused, stays in the accumulator, or is an input that is read in place.
+    None,
+    /// A block of scratch space.
+    Register(u32),
+    /// One chunk of scratch space, for a value that one machine run has to itself.
+    Chunk(u32),
+    /// Its place in the output with this number.
+    Output(u32),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Step {
+    Machine(Level, Range<usize>),
+    Compute(Value),
+    /// Copies a value to the output with this number.
+    Emit(Value, usize),
+}
+
+/// What the compiler knows of one value.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Usage {
+    pub home: Home,
+    /// Reads by live values. Being an output counts as one.
+    pub reads: u32,
+    last_reader: Value,
+    /// The machine run that computes it, counted from the end. Zero for none.
+    run: u32,
+    /// Whether some reader is outside its machine run or, for a constant, outside the machine.
+    needs_block: bool,
+    /// Whether its home must last for the whole block.
+    pinned: bool,
+}
+
+/// Hands out numbered homes, the most recently freed first.
+#[derive(Debug, Default)]
+pub(super) struct Homes {
+    pub count: u32,
+    free: SmallVec<[u32; 8]>,
+}
+
+impl Homes {
+    fn fresh(&mut self) -> u32 {
+        self.count += 1;
+        self.count - 1
+    }
+
+    fn any(&mut self) -> u32 {
+        self.free.pop().unwrap_or_else(|| self.fresh())
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Compiled<'a> {
+    pub program: &'a Program,
+    pub usage: SmallVec<[Usage; 32]>,
+    pub steps: SmallVec<[Step; 8]>,
+    pub instructions: SmallVec<[Instruction; 40]>,
+    pub registers: Homes,
+    pub chunks: Homes,
+    /// Whether reductions run across blocks, each into a register that outlives them.
+    pub accumulates: bool,
+    /// The size of the widest element.
+    pub width: usize,
+    /// Roughly the cycles that sixteen positions take.
+    pub cost: usize,
+    /// The value in the accumulator, which has not been stored yet.
+    held: Option<Value>,
+}
+
+/// The cycles that sixteen elements take to come from memory or go to it.
+const STREAM_COST: usize = 4;
+/// The cycles that sixteen random numbers take.
+const GENERATE_COST: usize = 32;
+
+impl<'a> Compiled<'a> {
+    pub fn new(program: &'a Program, sources: &[Source], outputs: &[Value]) -> Result<Self> {
+        let unused =
+            Usage { home: Home::None, reads: 0, last_reader: Value(0), run: 0, needs_block: false, pinned: false };
+        let mut compiled = Self {
+            program,
+            usage: SmallVec::from_elem(unused, program.entries.len()),
+            steps: SmallVec::new(),
+            instructions: SmallVec::new(),
+            registers: Homes::default(),
+            chunks: Homes::default(),
+            accumulates: program.fold.is_some_and(|fold| !fold.is_local()),
+            width: 1,
+            cost: STREAM_COST * (sources.len() + outputs.len()),
+            held: None,
+        };
+        compiled.find_readers(outputs)?;
+        let copied = compiled.place_outputs(sources, outputs);
+        compiled.schedule();
+        compiled.steps.extend(copied.into_iter().map(|output| Step::Emit(outputs[output], output)));
+        Ok(compiled)
+    }
+
+    /// The elementwise op that `entry` amounts to on one block, and the level at which it runs.
+    fn elementwise(&self, entry: &Entry) -> Option<(Op, Level)> {
+        match entry.definition {
+            Definition::Apply(op) => Some((op, entry.level)),
+            Definition::Reduce(op) if self.accumulates => Some((Op::Binary(op.combiner()), Level::Full)),
+            _ => None,
+        }
+    }
+
+    /// Walks back from the outputs, to find the live values, their readers and the machine runs.
+    fn find_readers(&mut self, outputs: &[Value]) -> Result<()> {
+        let entries = &self.program.entries;
+        for &output in outputs {
+            match entries.get(output.index()).map(|entry| entry.definition) {
+                None | Some(Definition::Input(_) | Definition::Constant(_)) => {
+                    return Err(Error::Invalid(format!("{output:?} is not a value that the program computes")));
+                }
+                Some(_) => {
+                    let usage = &mut self.usage[output.index()];
+                    *usage = Usage { reads: usage.reads + 1, needs_block: true, pinned: true, ..*usage };
+                }
+            }
+        }
+        let (mut runs, mut open) = (0, None);
+        for (index, entry) in entries.iter().enumerate().rev() {
+            if self.usage[index].reads == 0 {
+                continue;
+            }
+            self.width = self.width.max(entry.dtype.size());
+            let is_reduction = matches!(entry.definition, Definition::Reduce(_));
+            if entry.level == Level::Reduced && !is_reduction && !self.program.fold.is_some_and(|fold| fold.is_local())
+            {
+                return Err(Error::Invalid("only a program with a local fold can compute on its results".into()));
+            }
+            if matches!(entry.definition, Definition::Input(_) | Definition::Constant(_)) {
+                continue;
+            }
+            let on_machine =
+                self.elementwise(entry).filter(|&(op, _)| entry.dtype == DType::F32 && Code::of(op, false).is_some());
+            let level = on_machine.map(|(_, level)| level);
+            runs += u32::from(level.is_some() && level != open);
+            open = level;
+            let run = if level.is_some() { runs } else { 0 };
+            let usage = &mut self.usage[index];
+            usage.run = run;
+            for operand in entry.operands() {
+                let usage = &mut self.usage[operand.index()];
+                usage.reads += 1;
+                usage.last_reader = usage.last_reader.max(Value(index as u32));
+                usage.needs_block |= run == 0;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets each output be computed in place, unless that would overwrite an input that is still
+    /// needed. Returns the numbers of those that must be copied out at the end of the block.
+    fn place_outputs(&mut self, sources: &[Source], outputs: &[Value]) -> SmallVec<[usize; 4]> {
+        let mut copied = SmallVec::new();
+        for (output, &value) in outputs.iter().enumerate() {
+            if self.accumulates && self.program.entries[value.index()].level == Level::Reduced {
+                continue;
+            }
+            let own = self.usage[value.index()];
+            let clobbers = sources.iter().zip(&self.program.inputs).any(|(source, (input, _))| {
+                let last_reader = self.usage[input.index()].last_reader;
+                matches!(*source, Source::Output(shared) if shared == output)
+                    && (last_reader > value || (last_reader == value && own.run == 0))
+            });
+            if clobbers || own.home != Home::None {
+                copied.push(output);
+            } else {
+                self.usage[value.index()].home = Home::Output(output as u32);
+            }
+        }
+        copied
+    }
+
+    fn schedule(&mut self) {
+        // What outlives a block takes its home first, before any home has been freed.
+        for (entry, usage) in self.program.entries.iter().zip(&mut self.usage).filter(|(_, usage)| usage.reads > 0) {
+            usage.home = match entry.definition {
+                Definition::Constant(_) if !usage.needs_block => Home::Chunk(self.chunks.fresh()),
+                Definition::Constant(_) => Home::Register(self.registers.fresh()),
+                Definition::Input(input) if self.program.inputs[input].1.is_some() => {
+                    Home::Register(self.registers.fresh())
+                }
+                Definition::Reduce(_) if self.accumulates => Home::Register(self.registers.fresh()),
+                _ => continue,
+            };
+            usage.pinned = true;
+        }
+        for (index, entry) in self.program.entries.iter().enumerate() {
+            if self.usage[index].reads == 0
+                || matches!(entry.definition, Definition::Input(_) | Definition::Constant(_))
+            {
+                continue;
+            }
+            let value = Value(index as u32);
+            let elementwise = self.elementwise(entry);
+            self.cost += match (entry.definition, elementwise) {
+                (Definition::Generate(_), _) => GENERATE_COST,
+                (_, Some((op, Level::Full))) => op.cost(entry.dtype),
+                (_, Some((_, Level::Reduced))) => 0,
+                (_, None) => STREAM_COST,
+            };
+            match elementwise {
+                Some((op, level)) if self.usage[index].run != 0 => self.emit_op(value, op, level),
+                _ => {
+                    self.store_held(0);
+                    self.give_home(value);
+                    self.steps.push(Step::Compute(value));
+                }
+            }
+            entry.operands().iter().for_each(|&operand| self.release(operand, value));
+        }
+        self.store_held(0);
+    }
+
+    fn give_home(&mut self, value: Value) {
+        let usage = self.usage[value.index()];
+        if usage.home == Home::None {
+            let within_run =
+                !usage.needs_block && usage.run != 0 && usage.run == self.usage[usage.last_reader.index()].run;
+            self.usage[value.index()].home =
+                if within_run { Home::Chunk(self.chunks.any()) } else { Home::Register(self.registers.any()) };
+        }
+    }
+
+    fn release(&mut self, value: Value, reader: Value) {
+        let usage = &mut self.usage[value.index()];
+        if usage.last_reader == reader && !usage.pinned {
+            // An op may read one value twice, and its home must be freed only once.
+            usage.pinned = true;
+            match usage.home {
+                Home::Register(register) => self.registers.free.push(register),
+                Home::Chunk(chunk) => self.chunks.free.push(chunk),
+                Home::None | Home::Output(_) => {}
+            }
+        }
+    }
+
+    fn emit(&mut self, code: Code, a: Value, b: Value) {
+        self.instructions.push(Instruction { code, a, b });
+        if let Some(Step::Machine(_, instructions)) = self.steps.last_mut() {
+            instructions.end = self.instructions.len();
+        }
+    }
+
+    /// Stores the accumulator's value, unless the `taken` reads that the next op makes from there are all that it has.
+    fn store_held(&mut self, taken: u32) {
+        if let Some(value) = self.held.take()
+            && self.usage[value.index()].reads > taken
+        {
+            self.give_home(value);
+            self.emit(Code::Store, value, value);
+        }
+    }
+
+    fn emit_op(&mut self, value: Value, op: Op, level: Level) {
+        if self.held.is_none_or(|held| self.usage[held.index()].run != self.usage[value.index()].run) {
+            self.store_held(0);
+            self.steps.push(Step::Machine(level, self.instructions.len()..self.instructions.len()));
+        }
+        let code = |swapped| Code::of(op, swapped).expect("the op runs on the machine");
+        // The operand that the accumulator must hold, how many reads that serves, and the instruction.
+        let (first, taken, code, a, b) = match *self.program.entries[value.index()].operands() {
+            [yes, no, condition] => (condition, 1, code(false), yes, no),
+            [left, right] if left == right && code(false) == Code::Mul => (left, 2, Code::Square, value, value),
+            [left, right] if self.held == Some(right) => (right, 1, code(true), left, left),
+            [left, right] => (left, 1, code(false), right, right),
+            // A unary op ignores its operand; a reduction's is its own running result.
+            [only] => (only, 1, code(false), value, value),
+            _ => unreachable!("an elementwise op has operands"),
+        };
+        if self.held == Some(first) {
+            self.store_held(taken);
+        } else {
+            self.store_held(0);
+            self.emit(Code::Load, first, first);
+        }
+        self.emit(code, a, b);
+        self.held = Some(value);
+    }
+}

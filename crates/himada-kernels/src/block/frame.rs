@@ -1,0 +1,225 @@
+//! One task's scratch space, and running the compiled steps on one block.
+//!
+//! Values are reached through raw pointers, because an output may be an input too. The compiler
+//! gives a step's result a home apart from its operands, so the slices made here never alias.
+
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use smallvec::SmallVec;
+
+use super::compile::{Compiled, Home, Step};
+use super::fold::{self, Task};
+use super::machine::{self, CHUNK, Slot};
+use super::program::Definition;
+use super::{Level, Pattern, Source, Value, loops};
+use crate::memory::Buffer;
+use crate::with_width;
+
+const CACHE_LINE: usize = 64;
+const CHUNK_BYTES: usize = CHUNK * size_of::<f32>();
+
+pub(super) struct Frame<'a> {
+    compiled: &'a Compiled<'a>,
+    sources: &'a [Source<'a>],
+    /// The most positions in a block.
+    capacity: usize,
+    /// Owns the registers, then one spare register, then the chunks.
+    _scratch: Buffer,
+    registers: *mut u8,
+    register_bytes: usize,
+    slots: SmallVec<[Slot; 32]>,
+    /// For each input, the steps of its pattern that its register holds.
+    staged: SmallVec<[Range<usize>; 8]>,
+}
+
+impl<'a> Frame<'a> {
+    pub fn new(compiled: &'a Compiled, sources: &'a [Source<'a>], capacity: usize) -> Self {
+        // The extra line keeps registers from falling on the same cache sets.
+        let register_bytes = (capacity * compiled.width).next_multiple_of(CACHE_LINE) + CACHE_LINE;
+        let chunks_start = (compiled.registers.count as usize + 1) * register_bytes;
+        let mut scratch = Buffer::<u8>::scratch(chunks_start + compiled.chunks.count as usize * CHUNK_BYTES);
+        let registers = scratch.as_mut_ptr();
+        let slots = compiled.usage.iter().map(|usage| match usage.home {
+            Home::Register(register) => {
+                Slot { start: registers.wrapping_add(register as usize * register_bytes), advance: !0 }
+            }
+            Home::Chunk(chunk) => {
+                Slot { start: registers.wrapping_add(chunks_start + chunk as usize * CHUNK_BYTES), advance: 0 }
+            }
+            Home::None | Home::Output(_) => Slot { start: std::ptr::null_mut(), advance: !0 },
+        });
+        let (slots, staged) = (slots.collect(), SmallVec::from_elem(0..0, sources.len()));
+        let frame = Self { compiled, sources, capacity, _scratch: scratch, registers, register_bytes, slots, staged };
+        for (index, (entry, usage)) in compiled.program.entries.iter().zip(&compiled.usage).enumerate() {
+            if let Definition::Constant(value) = entry.definition
+                && usage.reads > 0
+            {
+                let len = if matches!(usage.home, Home::Chunk(_)) { CHUNK.min(capacity) } else { capacity };
+                // SAFETY: the constant's home has room for `len` elements.
+                loops::fill(entry.dtype, unsafe { frame.block_mut(Value(index as u32), len) }, value);
+            }
+        }
+        frame
+    }
+
+    fn register(&self, register: u32) -> *mut u8 {
+        self.registers.wrapping_add(register as usize * self.register_bytes)
+    }
+
+    fn size_of(&self, value: Value) -> usize {
+        self.compiled.program.entries[value.index()].dtype.size()
+    }
+
+    /// # Safety
+    /// The value's slot must hold `len` elements that nothing writes while the result lives.
+    unsafe fn block(&self, value: Value, len: usize) -> &[u8] {
+        // SAFETY: passed on to the caller.
+        unsafe { std::slice::from_raw_parts(self.slots[value.index()].start, len * self.size_of(value)) }
+    }
+
+    /// # Safety
+    /// The value's slot must hold `len` writable elements that nothing else uses while the result lives.
+    #[expect(clippy::mut_from_ref, reason = "the caller vouches for exclusive access")]
+    unsafe fn block_mut(&self, value: Value, len: usize) -> &mut [u8] {
+        // SAFETY: passed on to the caller.
+        unsafe { std::slice::from_raw_parts_mut(self.slots[value.index()].start, len * self.size_of(value)) }
+    }
+
+    /// Reduces `len` elements of `input`, in groups of `rows` by `columns`, with the op of `reduction`.
+    ///
+    /// # Safety
+    /// As for [`block`](Self::block) on `input`.
+    unsafe fn fold(&self, reduction: Value, input: Value, len: usize, (rows, columns): (usize, usize), out: &mut [u8]) {
+        let entry = &self.compiled.program.entries[reduction.index()];
+        let Definition::Reduce(op) = entry.definition else { unreachable!("{entry:?} is not a reduction") };
+        let spare = self.register(self.compiled.registers.count);
+        // SAFETY: the spare register is no value's home, and the caller vouches for `input`.
+        let (spare, input) =
+            unsafe { (std::slice::from_raw_parts_mut(spare, self.register_bytes), self.block(input, len)) };
+        fold::reduce(op, entry.dtype, Task::Fold { rows, columns, spare }, out, input);
+    }
+
+    /// Restarts a reduction that accumulates across blocks.
+    pub fn reset(&mut self, reduction: Value) {
+        let entry = &self.compiled.program.entries[reduction.index()];
+        assert!(self.compiled.accumulates);
+        let Definition::Reduce(op) = entry.definition else { unreachable!("{entry:?} is not a reduction") };
+        // SAFETY: such a reduction has a register of its own.
+        loops::fill(entry.dtype, unsafe { self.block_mut(reduction, self.capacity) }, op.neutral(entry.dtype));
+    }
+
+    /// Combines the `rows` by `columns` running results of a reduction into `out`, one for each column.
+    pub fn finish(&mut self, reduction: Value, rows: usize, columns: usize, out: &mut [u8]) {
+        assert!(self.compiled.accumulates && rows * columns <= self.capacity);
+        // SAFETY: such a reduction has a register of its own.
+        unsafe { self.fold(reduction, reduction, rows * columns, (rows, columns), out) };
+    }
+
+    /// The address of the elements `range` of an input, gathered into its register unless they are consecutive.
+    fn fetch(&mut self, input: usize, storage: &[u8], range: &Range<usize>) -> *const u8 {
+        let (value, pattern) = &self.compiled.program.inputs[input];
+        let size = self.size_of(*value);
+        let in_place = |start: usize| storage[start * size..][..range.len() * size].as_ptr();
+        let (Some(pattern), Home::Register(register)) = (pattern, self.compiled.usage[value.index()].home) else {
+            return in_place(range.start);
+        };
+        // A pattern that repeats, such as a bias, often finds its elements left from the block before.
+        let start = pattern.period().map_or(range.start, |period| range.start % period);
+        let register = self.register(register);
+        if self.staged[input].start != start || self.staged[input].len() < range.len() {
+            if let Some(start) = pattern.consecutive(range) {
+                return in_place(start);
+            }
+            // SAFETY: the register is this input's own, and holds a block.
+            let out = unsafe { std::slice::from_raw_parts_mut(register, range.len() * size) };
+            let dtype = self.compiled.program.entries[value.index()].dtype;
+            with_width!(dtype, T => pattern.gather::<T>(cast_slice(storage), start, cast_slice_mut(out)));
+            self.staged[input] = start..start + range.len();
+        }
+        register
+    }
+
+    /// Runs the program on the positions `full`, whose local reductions have the results `reduced`.
+    ///
+    /// # Safety
+    /// `outputs` holds, for each output, its value and the address that its first element has. Each
+    /// must be aligned and writable in this block's range, and no other thread may use that range.
+    pub unsafe fn run(&mut self, full: Range<usize>, reduced: Range<usize>, outputs: &[(Value, *mut u8)]) {
+        assert!(reduced.len() <= full.len() && full.len() <= self.capacity);
+        let Compiled { program, usage, steps, instructions, .. } = self.compiled;
+        let range = |level| if level == Level::Full { &full } else { &reduced };
+        let range_of = |value: Value| range(program.entries[value.index()].level);
+        let in_output = |output: usize| {
+            let (value, start) = outputs[output];
+            start.wrapping_add(range_of(value).start * program.entries[value.index()].dtype.size())
+        };
+
+        for (input, (&source, &(value, _))) in self.sources.iter().zip(&program.inputs).enumerate() {
+            if usage[value.index()].reads > 0 {
+                self.slots[value.index()].start = match source {
+                    Source::Bytes(storage) => self.fetch(input, storage, range_of(value)).cast_mut(),
+                    Source::Output(output) => in_output(output),
+                };
+            }
+        }
+        for (output, &(value, _)) in outputs.iter().enumerate() {
+            if usage[value.index()].home == Home::Output(output as u32) {
+                self.slots[value.index()].start = in_output(output);
+            }
+        }
+        for step in steps {
+            // SAFETY: every live value now has a slot that covers this block at its level, and only
+            // registers, chunks and outputs are written.
+            unsafe {
+                match *step {
+                    Step::Machine(level, ref run) => {
+                        machine::run(&instructions[run.clone()], &self.slots, range(level).len())
+                    }
+                    Step::Compute(value) => self.compute(value, range_of(value), full.len()),
+                    Step::Emit(value, output) => {
+                        let block = self.block(value, range_of(value).len());
+                        in_output(output).copy_from_nonoverlapping(block.as_ptr(), block.len());
+                    }
+                }
+            }
+        }
+    }
+
+    /// Computes the elements `range` of `value`, in a block of `positions`.
+    ///
+    /// # Safety
+    /// The slots of the value and its operands must be set for this block.
+    unsafe fn compute(&self, value: Value, range: &Range<usize>, positions: usize) {
+        let program = self.compiled.program;
+        let entry = &program.entries[value.index()];
+        let (operands, len) = (entry.operands(), range.len());
+        // SAFETY: the slots cover the block, and the value's home is none of its operands'.
+        unsafe {
+            match (entry.definition, program.fold) {
+                (Definition::Generate(generator), _) => {
+                    generator.fill(entry.dtype, range.start, self.block_mut(value, len))
+                }
+                (Definition::Apply(op), _) => {
+                    let blocks = [0, 1, 2].map(|operand| self.block(operands[operand.min(operands.len() - 1)], len));
+                    let from = program.entries[operands[0].index()].dtype;
+                    loops::apply(op, from, entry.dtype, self.block_mut(value, len), blocks);
+                }
+                (Definition::Reduce(op), _) if self.compiled.accumulates => {
+                    let (out, input) = (self.block_mut(value, positions), self.block(operands[0], positions));
+                    fold::reduce(op, entry.dtype, Task::Accumulate, out, input);
+                }
+                (Definition::Reduce(_), Some(fold)) => {
+                    self.fold(value, operands[0], positions, (fold.rows, fold.columns), self.block_mut(value, len));
+                }
+                (Definition::Spread, Some(fold)) => {
+                    let groups = len / fold.rows;
+                    let (out, input) = (self.block_mut(value, len), self.block(operands[0], groups));
+                    let pattern = Pattern::repeating(groups, fold.rows);
+                    with_width!(entry.dtype, T => pattern.gather::<T>(cast_slice(input), 0, cast_slice_mut(out)));
+                }
+                _ => unreachable!("{entry:?} is not a step"),
+            }
+        }
+    }
+}

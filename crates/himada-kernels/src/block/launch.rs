@@ -1,0 +1,247 @@
+//! Cuts a program's index space into blocks and tasks, and runs them.
+//!
+//! The order in which a reduction combines its elements depends on its [`Fold`] alone: never on the
+//! thread count, the tier, or what else the program does.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::compile::Compiled;
+use super::frame::Frame;
+use super::machine::CHUNK;
+use super::program::Definition;
+use super::{Fold, Level, Program, Value};
+use crate::memory::Buffer;
+use crate::threads::{self, SharedSlice};
+use crate::view::elements_in;
+use crate::{Epilogue, Error, Result};
+
+/// The block length of a program with many registers: a dozen of them fit in a 32 KiB cache, and
+/// binding a block is still small beside running it.
+const SHORT_BLOCK: usize = 512;
+/// The longest block that is worth having.
+const LONG_BLOCK: usize = 4 * SHORT_BLOCK;
+/// How many blocks a reduction adds up one after another, before it starts a new partial result.
+const BLOCKS_PER_PART: usize = 32;
+
+/// Where an input's elements are.
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'a> {
+    /// In storage of their own, aligned for their type.
+    Bytes(&'a [u8]),
+    /// In the output with this number, which overwrites them. Such an input has no pattern.
+    Output(usize),
+}
+
+/// The least common multiple of `a` and `b`, unless it is longer than a block may be.
+fn common_multiple(a: usize, b: usize) -> Option<usize> {
+    let (mut divisor, mut rest) = (a, b);
+    while rest != 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    (a / divisor).checked_mul(b).filter(|&multiple| multiple <= LONG_BLOCK)
+}
+
+/// A multiple of `unit` near `target`, made of whole chunks if that is possible.
+fn block_of(unit: usize, target: usize) -> usize {
+    let step = [CHUNK, CHUNK / 2].into_iter().find_map(|chunk| common_multiple(unit, chunk)).unwrap_or(unit);
+    step * (target / step).max(1)
+}
+
+impl Compiled<'_> {
+    /// The block length for a program that does not accumulate: whole groups of a fold, or else
+    /// whole periods of the inputs that repeat, so that each is gathered only once.
+    fn block_len(&self) -> usize {
+        let program = self.program;
+        if program.len <= SHORT_BLOCK {
+            return program.len;
+        }
+        let periods = program.inputs.iter().filter_map(|(_, pattern)| pattern.as_ref()?.period());
+        let unit = match program.fold {
+            Some(fold) => fold.rows * fold.columns,
+            None => periods.fold(1, |unit, period| common_multiple(unit, period).unwrap_or(unit)),
+        };
+        let cache = himada_core::HardwareDNA::get().caches.l1d_or_typical();
+        let fitting = cache / 2 / self.width / (self.registers.count as usize + 2);
+        block_of(unit, fitting.clamp(SHORT_BLOCK, LONG_BLOCK)).min(program.len)
+    }
+
+    fn total_cost(&self) -> usize {
+        (self.program.len / 16).saturating_mul(self.cost)
+    }
+}
+
+/// The outputs of a run, for its tasks to share.
+struct Outputs<'a>(SmallVec<[(Value, SharedSlice<'a, u8>); 4]>);
+
+impl Outputs<'_> {
+    fn addresses(&self) -> SmallVec<[(Value, *mut u8); 4]> {
+        self.0.iter().map(|(value, bytes)| (*value, bytes.as_ptr())).collect()
+    }
+}
+
+impl Program {
+    fn check_sources(&self, sources: &[Source], outputs: &[Value]) -> Result<()> {
+        if sources.len() != self.inputs.len() {
+            return Err(Error::shapes(&[self.inputs.len()], &[sources.len()], "each input needs a source"));
+        }
+        for (source, (value, pattern)) in sources.iter().zip(&self.inputs) {
+            let entry = &self.entries[value.index()];
+            let len = self.len_at(entry.level);
+            match (*source, pattern) {
+                (Source::Bytes(bytes), Some(pattern)) => pattern.check(len, elements_in(bytes, entry.dtype)?)?,
+                (Source::Bytes(bytes), None) => {
+                    let found = elements_in(bytes, entry.dtype)?;
+                    if found < len {
+                        return Err(Error::OutOfBounds { element: len as i128 - 1, len: found });
+                    }
+                }
+                (Source::Output(output), _) => {
+                    let output = outputs.get(output).map(|output| &self.entries[output.index()]);
+                    let fits = output
+                        .is_some_and(|output| (output.level, output.dtype.size()) == (entry.level, entry.dtype.size()));
+                    if !fits || pattern.is_some() {
+                        return Err(Error::Invalid(format!("input {value:?} does not line up with its output")));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the program with one source for each input, and writes each of `outputs` to its bytes.
+    pub fn run(&self, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) -> Result<()> {
+        let values: SmallVec<[Value; 4]> = outputs.iter().map(|&(value, _)| value).collect();
+        let compiled = Compiled::new(self, sources, &values)?;
+        self.check_sources(sources, &values)?;
+        for (value, bytes) in &*outputs {
+            let entry = &self.entries[value.index()];
+            let (len, found) = (self.len_at(entry.level), elements_in(bytes, entry.dtype)?);
+            if found != len {
+                return Err(Error::shapes(&[len], &[found], "an output has one element for each of its value's"));
+            }
+        }
+        match self.fold {
+            _ if self.len == 0 => {}
+            Some(fold) if compiled.accumulates => return run_accumulating(&compiled, fold, sources, outputs),
+            _ => run_blocks(&compiled, sources, outputs),
+        }
+        Ok(())
+    }
+
+    /// The program as the epilogue of a kernel whose result is `Source::Output(0)`, which `output` replaces.
+    pub fn epilogue<'a>(&'a self, sources: &'a [Source<'a>], output: Value) -> Result<impl Epilogue + 'a> {
+        if self.fold.is_some() {
+            return Err(Error::Invalid("an epilogue cannot reduce".into()));
+        }
+        let compiled = Compiled::new(self, sources, &[output])?;
+        self.check_sources(sources, &[output])?;
+        Ok(InPlace { block: compiled.block_len(), compiled, sources, output })
+    }
+}
+
+/// Cuts `range` into pieces of `len`; the last may be shorter.
+fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = range.end;
+    range.step_by(len).map(move |start| start..end.min(start + len))
+}
+
+fn run_blocks(compiled: &Compiled, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) {
+    let (len, block) = (compiled.program.len, compiled.block_len());
+    let rows = compiled.program.fold.map(|fold| fold.rows);
+    let outputs = Outputs(outputs.iter_mut().map(|(value, bytes)| (*value, SharedSlice::new(bytes))).collect());
+    threads::for_ranges(len.div_ceil(block), compiled.total_cost(), &|blocks| {
+        let (mut frame, outputs) = (Frame::new(compiled, sources, block), outputs.addresses());
+        for full in pieces(blocks.start * block..len.min(blocks.end * block), block) {
+            let reduced = rows.map_or(0..0, |rows| full.start / rows..full.end / rows);
+            // SAFETY: the outputs' sizes were checked, and tasks have disjoint blocks of whole groups.
+            unsafe { frame.run(full, reduced, &outputs) };
+        }
+    });
+}
+
+/// Runs a program whose groups are too long for a block. Each group is cut into parts of rows and
+/// strips of columns; each of those gives partial results, which further programs combine.
+fn run_accumulating(
+    compiled: &Compiled,
+    fold: Fold,
+    sources: &[Source],
+    outputs: &mut [(Value, &mut [u8])],
+) -> Result<()> {
+    let Fold { groups, rows, columns } = fold;
+    let (block_rows, width) =
+        if columns > LONG_BLOCK { (1, 2 * SHORT_BLOCK) } else { (block_of(columns, SHORT_BLOCK) / columns, columns) };
+    let part_rows = block_rows * BLOCKS_PER_PART;
+    let (parts, strips) = (rows.div_ceil(part_rows), columns.div_ceil(width));
+
+    let entry = |value: Value| &compiled.program.entries[value.index()];
+    let is_reduction = |value: Value| entry(value).level == Level::Reduced;
+    let partial = |&(value, _): &(Value, _)| {
+        let len = groups * parts * columns * entry(value).dtype.size();
+        (is_reduction(value) && parts > 1).then(|| Buffer::new(len)).transpose()
+    };
+    let mut partials = outputs.iter().map(partial).collect::<Result<Vec<Option<Buffer>>>>()?;
+    let targets = outputs.iter_mut().zip(&mut partials);
+    let targets = Outputs(
+        targets
+            .map(|((value, bytes), partial)| (*value, SharedSlice::new(partial.as_deref_mut().unwrap_or(bytes))))
+            .collect(),
+    );
+    let reductions = || targets.0.iter().filter(|(value, _)| is_reduction(*value));
+
+    threads::for_ranges(groups * parts * strips, compiled.total_cost(), &|items| {
+        let (mut frame, outputs) = (Frame::new(compiled, sources, block_rows * width), targets.addresses());
+        for item in items {
+            let (part, column) = (item / strips, item % strips * width);
+            let (group_start, row) = (part / parts * rows, part % parts * part_rows);
+            let width = width.min(columns - column);
+            reductions().for_each(|&(value, _)| frame.reset(value));
+            for rows in pieces(row..rows.min(row + part_rows), block_rows) {
+                let start = (group_start + rows.start) * columns + column;
+                // SAFETY: the outputs' sizes were checked, and items have disjoint positions.
+                unsafe { frame.run(start..start + rows.len() * width, 0..0, &outputs) };
+            }
+            for (value, results) in reductions() {
+                let (size, start) = (entry(*value).dtype.size(), part * columns + column);
+                // SAFETY: each item has its own part and strip.
+                frame.finish(*value, block_rows, width, unsafe {
+                    results.slice_mut(start * size..(start + width) * size)
+                });
+            }
+        }
+    });
+    drop(targets);
+
+    for ((value, bytes), partial) in outputs.iter_mut().zip(&partials) {
+        if let (Definition::Reduce(op), Some(partial)) = (entry(*value).definition, partial) {
+            let mut program = Program::new(groups * parts * columns);
+            let input = program.input(Level::Full, entry(*value).dtype, None);
+            let result = program.reduce(op, Fold { rows: parts, ..fold }, input)?;
+            program.run(&[Source::Bytes(partial)], &mut [(result, bytes)])?;
+        }
+    }
+    Ok(())
+}
+
+struct InPlace<'a> {
+    compiled: Compiled<'a>,
+    sources: &'a [Source<'a>],
+    output: Value,
+    block: usize,
+}
+
+impl Epilogue for InPlace<'_> {
+    fn apply(&self, runs: &mut dyn Iterator<Item = (usize, &mut [u8])>) {
+        let dtype = self.compiled.program.entries[self.output.index()].dtype;
+        let mut frame = Frame::new(&self.compiled, self.sources, self.block);
+        for (start, bytes) in runs {
+            let len = elements_in(bytes, dtype).expect("a kernel hands over whole elements");
+            let origin = bytes.as_mut_ptr().wrapping_sub(start * dtype.size());
+            for full in pieces(start..start + len, self.block) {
+                // SAFETY: from `origin`, these positions lie inside `bytes`, which is ours alone.
+                unsafe { frame.run(full, 0..0, &[(self.output, origin)]) };
+            }
+        }
+    }
+}

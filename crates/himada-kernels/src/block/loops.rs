@@ -1,0 +1,147 @@
+//! Memory-to-memory loops over one block, for every op that the accumulator machine does not run.
+
+use bytemuck::Pod;
+use num_traits::{One, Zero};
+
+use super::{CompareOp, Op, cast, float, integer};
+use crate::simd::vectorized;
+use crate::{DType, Element, with_element};
+
+/// Evaluates `$float` or `$int` with `$T` as the Rust type of `$dtype`, which is not a half type.
+macro_rules! with_number {
+    ($dtype:expr, $T:ident => float: $float:expr, int: $int:expr) => {
+        match $dtype {
+            DType::F32 => {
+                type $T = f32;
+                $float
+            }
+            DType::F64 => {
+                type $T = f64;
+                $float
+            }
+            DType::I64 => with_number!(@as i64, $T, $int),
+            DType::I32 => with_number!(@as i32, $T, $int),
+            DType::I16 => with_number!(@as i16, $T, $int),
+            DType::I8 => with_number!(@as i8, $T, $int),
+            DType::U64 => with_number!(@as u64, $T, $int),
+            DType::U32 => with_number!(@as u32, $T, $int),
+            DType::U16 => with_number!(@as u16, $T, $int),
+            DType::U8 | DType::Bool => with_number!(@as u8, $T, $int),
+            DType::F16 | DType::BF16 => unreachable!("half types compute in f32"),
+        }
+    };
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_number!($dtype, $T => float: $body, int: $body)
+    };
+    (@as $type:ty, $T:ident, $body:expr) => {{
+        type $T = $type;
+        $body
+    }};
+}
+pub(super) use with_number;
+
+/// Whether loops over `dtype` are compiled for every tier. The rest get by with the target's
+/// baseline vectors, which keeps two thirds of their loops out of the build.
+pub(super) const fn is_common(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F64 | DType::I32 | DType::I64 | DType::U8)
+}
+
+/// Runs plain loops over `T`, with the configured tier's instructions if `T` is common.
+#[inline(always)]
+pub(super) fn over<T: Element>(loops: impl FnOnce()) {
+    if const { is_common(T::DTYPE) } { vectorized(loops) } else { loops() }
+}
+
+/// `out[i] = f(a[i])`, for an `f` that does not vectorize.
+#[inline(always)]
+pub(super) fn each<T: Pod, U: Pod>(out: &mut [U], a: &[T], f: impl Fn(T) -> U) {
+    for (out, &a) in out.iter_mut().zip(a) {
+        *out = f(a);
+    }
+}
+
+/// `out[i] = f(a[i], b[i])`, for an `f` that does not vectorize.
+#[inline(always)]
+pub(super) fn each_pair<T: Pod>(out: &mut [T], a: &[T], b: &[T], f: impl Fn(T, T) -> T) {
+    for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+        *out = f(a, b);
+    }
+}
+
+/// `out[i] = f(a[i])`, vectorized.
+#[inline(always)]
+pub(super) fn map<T: Element>(out: &mut [T], a: &[T], f: impl Fn(T) -> T) {
+    over::<T>(
+        #[inline(always)]
+        || each(out, a, f),
+    );
+}
+
+/// `out[i] = f(a[i], b[i])`, vectorized.
+#[inline(always)]
+pub(super) fn zip<T: Element>(out: &mut [T], a: &[T], b: &[T], f: impl Fn(T, T) -> T) {
+    over::<T>(
+        #[inline(always)]
+        || each_pair(out, a, b, f),
+    );
+}
+
+fn compare<T: Element + Zero + One>(op: CompareOp, out: &mut [T], a: &[T], b: &[T]) {
+    let truth = |holds| if holds { T::one() } else { T::zero() };
+    match op {
+        CompareOp::Equal => zip(out, a, b, |a, b| truth(a == b)),
+        CompareOp::NotEqual => zip(out, a, b, |a, b| truth(a != b)),
+        CompareOp::Less => zip(out, a, b, |a, b| truth(a < b)),
+        CompareOp::LessEqual => zip(out, a, b, |a, b| truth(a <= b)),
+        CompareOp::Greater | CompareOp::GreaterEqual => compare(op.mirrored(), out, b, a),
+    }
+}
+
+fn select<T: Element + Zero>(out: &mut [T], [yes, no, condition]: [&[T]; 3]) {
+    over::<T>(
+        #[inline(always)]
+        || {
+            for (((out, &yes), &no), condition) in out.iter_mut().zip(yes).zip(no).zip(condition) {
+                *out = if condition.is_zero() { no } else { yes };
+            }
+        },
+    );
+}
+
+/// Applies `op` to operands of type `from`, giving `to`. Operands past the op's arity are ignored.
+pub(super) fn apply(op: Op, from: DType, to: DType, out: &mut [u8], operands: [&[u8]; 3]) {
+    fn typed<'a, T: Pod>(out: &'a mut [u8], operands: [&'a [u8]; 3]) -> (&'a mut [T], [&'a [T]; 3]) {
+        (bytemuck::cast_slice_mut(out), operands.map(bytemuck::cast_slice))
+    }
+
+    match op {
+        Op::Cast => cast::cast(from, to, out, operands[0]),
+        Op::Unary(op) => with_number!(to, T => float: {
+            let (out, [a, ..]) = typed::<T>(out, operands);
+            float::unary(op, out, a);
+        }, int: {
+            let (out, [a, ..]) = typed::<T>(out, operands);
+            integer::unary(op, out, a);
+        }),
+        Op::Binary(op) => with_number!(to, T => float: {
+            let (out, [a, b, _]) = typed::<T>(out, operands);
+            float::binary(op, out, a, b);
+        }, int: {
+            let (out, [a, b, _]) = typed::<T>(out, operands);
+            integer::binary(op, out, a, b);
+        }),
+        Op::Compare(op) => with_number!(to, T => {
+            let (out, [a, b, _]) = typed::<T>(out, operands);
+            compare(op, out, a, b);
+        }),
+        Op::Select => with_number!(to, T => {
+            let (out, operands) = typed::<T>(out, operands);
+            select(out, operands);
+        }),
+    }
+}
+
+/// Sets every element of `out`, of type `dtype`, to `value`.
+pub(super) fn fill(dtype: DType, out: &mut [u8], value: crate::Scalar) {
+    with_element!(dtype, T => bytemuck::cast_slice_mut::<u8, T>(out).fill(T::from_scalar(value)));
+}

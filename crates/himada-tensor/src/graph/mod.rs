@@ -1,0 +1,22 @@
+//! The lazy graph: ops are recorded as nodes, and fused into passes when a result is needed.
+//!
+//! - `node`: a flat array that is computed, or knows how to compute itself.
+//! - `record`: turns an op on tensors into a node, choosing the order of its storage.
+//! - `plan`: lowers a node, and the pending nodes that can share its pass, to one block program.
+//! - `evaluate`: decides which of those are worth storing, finds them storage, and runs the pass.
+//! - `backlog`: each thread's unfinished nodes, which keeps pending work and pinned memory bounded.
+//!
+//! No lock is held while a kernel runs, and a thread that has claimed nodes waits for no other claim
+//! that could need them, so any number of threads can use one graph.
+
+mod backlog;
+mod evaluate;
+mod node;
+mod plan;
+mod record;
+#[cfg(test)]
+mod tests;
+
+pub use backlog::sync;
+pub(crate) use node::{Node, Producer};
+pub(crate) use record::Argument;

@@ -1,0 +1,196 @@
+//! The nodes of the graph.
+//!
+//! A node has no shape, only a length: it is the flat storage that tensors' layouts point into. It
+//! goes from pending (it holds an expression) through claimed (one thread has taken the expression
+//! and is computing it) to ready, and lets go of its operands on the way.
+
+use std::any::Any;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use himada_kernels::Epilogue;
+use himada_kernels::block::{Fold, Generator, Op, Pattern};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::storage::Storage;
+use crate::{AnyView, AnyViewMut, DType, Error, Layout, ReduceOp, Result, Scalar, Tensor};
+
+/// A kernel that fills a whole output by itself, such as a matrix product. Its arguments were
+/// checked when it was recorded.
+pub(crate) trait Producer: Any + Send + Sync {
+    /// Fills `out` from `inputs`, and passes every finished element through `epilogue` exactly once.
+    fn run(&self, inputs: &[AnyView], out: AnyViewMut, epilogue: Option<&dyn Epilogue>) -> Result<()>;
+}
+
+/// A [`Producer`] with its inputs and the layout of its output.
+pub(crate) struct Production {
+    pub producer: Box<dyn Producer>,
+    pub inputs: SmallVec<[Tensor; 3]>,
+    pub layout: Layout,
+}
+
+impl Production {
+    pub fn run(&self, dtype: DType, epilogue: Option<&dyn Epilogue>) -> Result<Storage> {
+        let inputs = self.inputs.iter().map(Tensor::view).collect::<Result<SmallVec<[_; 3]>>>()?;
+        let mut storage = Storage::new(self.layout.len() * dtype.size())?;
+        self.producer.run(&inputs, AnyViewMut::new(&mut storage, dtype, self.layout.clone())?, epilogue)?;
+        Ok(storage)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Operand {
+    /// One value of the reader's own type.
+    Constant(Scalar),
+    /// The node's element `i` for the reader's element `i`. Only this lets the two share a loop.
+    Aligned(Arc<Node>),
+    Strided(Arc<Node>, Box<Pattern>),
+}
+
+impl Operand {
+    pub fn node(&self) -> Option<&Arc<Node>> {
+        match self {
+            Self::Constant(_) => None,
+            Self::Aligned(node) | Self::Strided(node, _) => Some(node),
+        }
+    }
+}
+
+pub(crate) enum Expression {
+    Generate(Generator),
+    Map(Op, SmallVec<[Operand; 3]>),
+    Reduce(ReduceOp, Fold, Operand),
+    Produce(Box<Production>),
+}
+
+impl Expression {
+    pub fn operands(&self) -> &[Operand] {
+        match self {
+            Self::Generate(_) | Self::Produce(_) => &[],
+            Self::Map(_, operands) => operands,
+            Self::Reduce(_, _, operand) => std::slice::from_ref(operand),
+        }
+    }
+}
+
+/// How much unfinished work stands behind a node when it is recorded.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Burden {
+    /// The ops that would share its loop, plus a charge for each array that they keep alive.
+    pub weight: u32,
+    /// The longest chain of pending nodes, which bounds the recursion that computes or drops it.
+    pub depth: u32,
+}
+
+pub(crate) struct Node {
+    pub dtype: DType,
+    pub len: usize,
+    pub burden: Burden,
+    /// The most pending reductions on a path down from here. Two of one stage cannot need each other.
+    pub stage: AtomicU32,
+    /// Whether a pass has found this node cheaper to recompute than to store.
+    pub is_cheap: AtomicBool,
+    pub expression: Mutex<Option<Expression>>,
+    outcome: OnceLock<Result<Storage, Box<Error>>>,
+}
+
+impl Node {
+    pub fn ready(dtype: DType, storage: Storage) -> Arc<Self> {
+        let len = storage.len() / dtype.size();
+        Arc::new(Self { outcome: Ok(storage).into(), ..Self::blank(dtype, len) })
+    }
+
+    pub fn pending(dtype: DType, len: usize, expression: Expression, burden: Burden, stage: u32) -> Arc<Self> {
+        Arc::new(Self {
+            expression: Mutex::new(Some(expression)),
+            burden,
+            stage: stage.into(),
+            ..Self::blank(dtype, len)
+        })
+    }
+
+    #[inline]
+    fn blank(dtype: DType, len: usize) -> Self {
+        let (burden, stage, is_cheap, expression, outcome) = Default::default();
+        Self { dtype, len, burden, stage, is_cheap, expression, outcome }
+    }
+
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.outcome.get().is_some()
+    }
+
+    /// The stage of the node, which is zero once it is finished.
+    pub fn stage(&self) -> u32 {
+        if self.is_finished() { 0 } else { self.stage.load(Relaxed) }
+    }
+
+    /// The elements, if they have been computed.
+    #[inline]
+    pub fn storage(&self) -> Option<&Storage> {
+        self.outcome.get()?.as_ref().ok()
+    }
+
+    /// The elements, computed now or awaited from the thread that has claimed them.
+    #[inline]
+    pub fn force(self: &Arc<Self>) -> Result<&Storage> {
+        if !self.is_finished() {
+            super::evaluate::evaluate(self)?;
+        }
+        self.outcome.wait().as_ref().map_err(|error| Error::clone(error))
+    }
+
+    /// Takes the job of computing the node, unless it is done or another thread has it.
+    pub fn claim(self: &Arc<Self>) -> Option<(Claim, Expression)> {
+        let expression = self.expression.lock().take()?;
+        Some((Claim(self.clone()), expression))
+    }
+
+    /// The storage of a finished node that nothing else refers to.
+    pub fn into_storage(self: Arc<Self>) -> Result<Storage, Arc<Self>> {
+        if self.storage().is_none() {
+            return Err(self);
+        }
+        Arc::try_unwrap(self).map(|node| node.outcome.into_inner().and_then(Result::ok).expect("the node is ready"))
+    }
+
+    /// If `node` is finished and the last handle, cuts it loose from the backlog's weak references.
+    pub fn make_exclusive(node: &mut Arc<Self>) -> bool {
+        static PLACEHOLDER: LazyLock<Arc<Node>> = LazyLock::new(|| Arc::new(Node::blank(DType::U8, 0)));
+
+        if Arc::strong_count(node) == 1 && Arc::weak_count(node) > 0 {
+            let (dtype, taken) = (node.dtype, std::mem::replace(node, PLACEHOLDER.clone()));
+            *node = taken.into_storage().map_or_else(|shared| shared, |storage| Self::ready(dtype, storage));
+        }
+        Arc::get_mut(node).is_some()
+    }
+
+    /// The storage of a ready node that is [exclusive](Self::make_exclusive).
+    pub fn storage_mut(node: &mut Arc<Self>) -> &mut Storage {
+        let outcome = Arc::get_mut(node).and_then(|node| node.outcome.get_mut());
+        outcome.and_then(|outcome| outcome.as_mut().ok()).expect("the node is ready and exclusive")
+    }
+}
+
+/// The duty to finish a node. If a panic drops it, those who wait for the node get an error.
+pub(crate) struct Claim(Arc<Node>);
+
+impl Claim {
+    pub fn node(&self) -> &Node {
+        &self.0
+    }
+
+    pub fn finish(self, outcome: Result<Storage>) {
+        self.0.outcome.get_or_init(|| outcome.map_err(Box::new));
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0
+            .outcome
+            .get_or_init(|| Err(Box::new(Error::Invalid("the op that computes this tensor panicked".into()))));
+    }
+}

@@ -1,0 +1,110 @@
+//! What is fused, stored and reused. The values themselves are checked in `tests/expressions.rs`.
+
+use himada_core::config;
+
+use crate::BinaryOp::{Add, Div, Mul, Sub};
+use crate::{DType, ReduceOp, Tensor, UnaryOp, sync};
+
+fn ramp(shape: &[usize]) -> Tensor {
+    let values: Vec<f32> = (0..shape.iter().product()).map(|index: usize| (index % 17) as f32).collect();
+    Tensor::from_slice(&values, shape).unwrap()
+}
+
+fn address(tensor: &Tensor) -> *const u8 {
+    tensor.view().unwrap().bytes().as_ptr()
+}
+
+fn is_pending(tensor: &Tensor) -> bool {
+    !tensor.node.is_finished()
+}
+
+#[test]
+fn an_optimizer_step_stores_its_moments_in_the_same_pass_and_in_place() -> crate::Result<()> {
+    let (weight, moment, grad) = (ramp(&[999]), ramp(&[999]), ramp(&[999]));
+    let storages = [&weight, &moment, &grad].map(address);
+    let moment = moment.binary_scalar(Mul, 0.5)?.binary(Add, grad)?;
+    let weight = weight.binary(Sub, moment.clone())?;
+    assert_eq!(is_pending(&moment), config().fusion);
+
+    assert_eq!(weight.to_vec::<f32>()?[4], -2.0);
+    assert!(!is_pending(&moment));
+    assert_eq!(moment.to_vec::<f32>()?[4], 6.0);
+    assert!(storages.contains(&address(&weight)) && storages.contains(&address(&moment)));
+    Ok(())
+}
+
+#[test]
+fn a_saved_value_that_is_cheap_to_recompute_takes_no_storage() -> crate::Result<()> {
+    let x = ramp(&[40, 8]);
+    let normalized = x.clone().binary(Sub, x.mean(&[0])?)?.binary(Div, ramp(&[8]))?;
+    let costly = normalized.clone().unary(UnaryOp::Exp)?;
+    costly.clone().relu()?.view()?;
+    assert_eq!((is_pending(&normalized), is_pending(&costly)), (config().fusion, false));
+    Ok(())
+}
+
+#[test]
+fn an_input_that_a_pending_value_needs_is_not_overwritten() -> crate::Result<()> {
+    let saved = ramp(&[100]).binary_scalar(Add, 1.0)?;
+    saved.clone().binary_scalar(Mul, 0.0)?.view()?;
+    assert_eq!(saved.to_vec::<f32>()?[5], 6.0);
+    Ok(())
+}
+
+#[test]
+fn reductions_of_one_shape_share_a_pass() -> crate::Result<()> {
+    let x = ramp(&[4, 50, 60]);
+    let by_axis = x.clone().reduce(ReduceOp::Sum, &[0])?.reduce(ReduceOp::Sum, &[1])?;
+    x.unary(UnaryOp::Neg)?.reduce(ReduceOp::Max, &[0, 1])?.view()?;
+    assert!(!is_pending(&by_axis));
+    Ok(())
+}
+
+#[test]
+fn an_op_on_broadcast_operands_stays_broadcast() -> crate::Result<()> {
+    let wide = ramp(&[3, 1]).edit(|layout| layout.broadcast(&[3, 1 << 40]))?;
+    let sum = wide.binary(Add, Tensor::full(&[3, 1 << 40], 2.0, DType::F32)?)?;
+    assert_eq!(sum.edit(|layout| layout.narrow(1, 1 << 39, 1))?.to_vec::<f32>()?, [2.0, 3.0, 4.0]);
+    Ok(())
+}
+
+#[test]
+fn sync_finishes_what_is_still_held() -> crate::Result<()> {
+    let (map, sum) = (ramp(&[9]).relu()?, ramp(&[9]).reduce(ReduceOp::Sum, &[0])?);
+    sync()?;
+    assert!(!is_pending(&map) && !is_pending(&sum));
+    Ok(())
+}
+
+#[test]
+fn results_that_are_never_read_do_not_pin_their_inputs_for_ever() -> crate::Result<()> {
+    let sums = (0..2000).map(|_| ramp(&[9]).binary(Add, ramp(&[9]))).collect::<crate::Result<Vec<_>>>()?;
+    let totals = (0..100).map(|_| ramp(&[9]).reduce(ReduceOp::Sum, &[0])).collect::<crate::Result<Vec<_>>>()?;
+    assert!(!sums[..1000].iter().chain(&totals[..80]).any(is_pending));
+    Ok(())
+}
+
+#[test]
+fn a_long_chain_through_reductions_fits_a_small_stack() {
+    let chain = || {
+        let step =
+            |x: Tensor, _| x.clone().binary(Sub, x.reduce(ReduceOp::Min, &[1])?)?.edit(|layout| layout.swap(0, 1));
+        (0..20_000).try_fold(ramp(&[2, 2]), step)?.to_vec::<f32>()
+    };
+    let values = std::thread::Builder::new().stack_size(1 << 20).spawn(chain).unwrap().join().unwrap();
+    assert_eq!(values, Ok(vec![0.0; 4]));
+}
+
+#[test]
+fn threads_that_read_one_pending_graph_agree() -> crate::Result<()> {
+    for _ in 0..200 {
+        let shared = ramp(&[64, 64]).binary(Mul, ramp(&[64, 64]))?;
+        let results = [shared.clone().binary_scalar(Add, 1.0)?, shared.clone().reduce(ReduceOp::Max, &[1])?, shared];
+        std::thread::scope(|scope| {
+            for (result, expected) in results.iter().zip([10.0, 256.0, 9.0]).cycle().take(6) {
+                scope.spawn(move || assert_eq!(result.to_vec::<f32>().unwrap()[3], expected));
+            }
+        });
+    }
+    Ok(())
+}

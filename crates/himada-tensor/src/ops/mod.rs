@@ -1,0 +1,9 @@
+//! The ops, as methods of [`Tensor`](crate::Tensor), a family to a file.
+//!
+//! Each checks its arguments at the call, then edits a layout, records a node or runs a kernel.
+
+mod activation;
+mod elementwise;
+pub(crate) mod random;
+mod reduce;
+mod scalar;

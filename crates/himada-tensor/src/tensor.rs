@@ -1,0 +1,199 @@
+//! The tensor handle: making one, reading it, and viewing it anew.
+//!
+//! A tensor is a layout over a node's storage, and the layout is always within the node's length.
+//! The storage may not have been computed yet. Its order is fixed when the node is recorded, so a
+//! view of a pending result is as free as any other.
+
+use std::fmt;
+use std::ops::DerefMut;
+use std::sync::Arc;
+
+use himada_kernels::{ViewMut, copy, with_element};
+
+use crate::graph::Node;
+use crate::storage::Storage;
+use crate::{AnyView, AnyViewMut, DType, Element, Error, Layout, Result, Scalar};
+
+/// An immutable array of any rank and element type. Clones and views share storage.
+#[derive(Clone)]
+pub struct Tensor {
+    pub(crate) node: Arc<Node>,
+    pub(crate) layout: Layout,
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tensor").field("dtype", &self.dtype()).field("layout", &self.layout).finish_non_exhaustive()
+    }
+}
+
+impl Tensor {
+    fn from_storage(storage: Storage, dtype: DType, layout: Layout) -> Self {
+        Self { node: Node::ready(dtype, storage), layout }
+    }
+
+    /// A tensor with the dense `layout`, whose every element `fill` must write.
+    pub fn build(dtype: DType, layout: Layout, fill: impl FnOnce(AnyViewMut) -> Result<()>) -> Result<Self> {
+        let mut storage = Storage::new(layout.len() * dtype.size())?;
+        fill(AnyViewMut::new(&mut storage, dtype, layout.clone())?)?;
+        Ok(Self::from_storage(storage, dtype, layout))
+    }
+
+    /// A tensor with `value` at every position. It stores one element.
+    pub fn full(shape: &[usize], value: impl Into<Scalar>, dtype: DType) -> Result<Self> {
+        let (layout, mut value) = (Layout::dense(shape, [])?, value.into());
+        if dtype == DType::Bool {
+            value = (f64::from_scalar(value) != 0.0).into();
+        }
+        let mut storage = Storage::new(dtype.size())?;
+        with_element!(dtype, T => storage.copy_from_slice(bytemuck::bytes_of(&T::from_scalar(value))));
+        Ok(Self::from_storage(storage, dtype, layout))
+    }
+
+    /// A copy of `values`, which are in row-major order.
+    pub fn from_slice<T: Element>(values: &[T], shape: &[usize]) -> Result<Self> {
+        Self::copy_bytes(bytemuck::cast_slice(values), T::DTYPE, shape)
+    }
+
+    /// A tensor over row-major `bytes`, which it keeps without a copy if they are aligned for `dtype`.
+    /// The bytes of a bool tensor must be 0 or 1.
+    pub fn from_bytes(
+        bytes: impl DerefMut<Target = [u8]> + Send + Sync + 'static,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Self> {
+        let (bytes, layout) = (Box::new(bytes), Layout::contiguous(shape)?);
+        if bytes.len() == layout.len() * dtype.size() && bytes.as_ptr().addr().is_multiple_of(dtype.size()) {
+            Ok(Self::from_storage(Storage::Adopted(bytes), dtype, layout))
+        } else {
+            Self::copy_bytes(&bytes, dtype, shape)
+        }
+    }
+
+    fn copy_bytes(bytes: &[u8], dtype: DType, shape: &[usize]) -> Result<Self> {
+        let layout = Layout::contiguous(shape)?;
+        if bytes.len() != layout.len() * dtype.size() {
+            return Err(Error::Invalid(format!("{} bytes are not a {dtype} tensor of shape {shape:?}", bytes.len())));
+        }
+        let mut storage = Storage::new(bytes.len())?;
+        storage.copy_from_slice(bytes);
+        Ok(Self::from_storage(storage, dtype, layout))
+    }
+
+    /// The element type.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.node.dtype
+    }
+
+    /// Where each position lies in storage.
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The size of each axis.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// The number of axes.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.layout.rank()
+    }
+
+    /// The number of positions.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.layout.len()
+    }
+
+    /// Whether some axis has size zero.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.layout.is_empty()
+    }
+
+    /// The one value at every position, if that is known without computing anything.
+    pub(crate) fn as_constant(&self) -> Option<Scalar> {
+        let bytes = (self.node.len == 1).then(|| self.node.storage()).flatten()?;
+        Some(with_element!(self.dtype(), T => bytemuck::pod_read_unaligned::<T>(bytes).to_scalar()))
+    }
+
+    /// The elements, computed now if they were pending.
+    pub fn view(&self) -> Result<AnyView<'_>> {
+        AnyView::new(self.node.force()?, self.dtype(), self.layout.clone())
+    }
+
+    /// The elements, to change. They are copied first, which changes the layout, if anything else can see them.
+    pub fn view_mut(&mut self) -> Result<AnyViewMut<'_>> {
+        self.node.force()?;
+        if !self.layout.is_injective() || !Node::make_exclusive(&mut self.node) {
+            *self = self.copy_into(Layout::dense(self.shape(), self.layout.physical_order())?)?;
+        }
+        let dtype = self.dtype();
+        AnyViewMut::new(Node::storage_mut(&mut self.node), dtype, self.layout.clone())
+    }
+
+    /// The elements in row-major order. A bool tensor gives `u8`.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        if self.dtype().stored() != T::DTYPE {
+            return Err(Error::DTypeMismatch(self.dtype(), T::DTYPE));
+        }
+        let from = AnyView::from(self.view()?.typed::<T>());
+        let mut values =
+            bytemuck::try_zeroed_vec(self.len()).map_err(|()| Error::OutOfMemory(self.len() * size_of::<T>()))?;
+        copy(&from, ViewMut::contiguous(&mut values, self.shape())?.into())?;
+        Ok(values)
+    }
+
+    /// The view that `edit` makes of this tensor: `tensor.edit(|layout| layout.swap(0, 1))`.
+    #[inline]
+    pub fn edit(self, edit: impl FnOnce(Layout) -> Result<Layout>) -> Result<Self> {
+        let layout = edit(self.layout)?;
+        layout.check_bounds(self.node.len)?;
+        Ok(Self { node: self.node, layout })
+    }
+
+    /// The same elements, in row-major order, under another shape. It copies only if no strides can express that.
+    pub fn reshape(self, shape: &[usize]) -> Result<Self> {
+        match self.layout.reshape(shape)? {
+            Some(layout) => Ok(Self { node: self.node, layout }),
+            None => Ok(Self { node: self.contiguous()?.node, layout: Layout::contiguous(shape)? }),
+        }
+    }
+
+    /// The same tensor with its elements consecutive in row-major order. They may start at an offset.
+    pub fn contiguous(self) -> Result<Self> {
+        let rank = self.rank();
+        self.arrange(0..rank)
+    }
+
+    /// The same tensor with its elements consecutive, taking the axes in `order`, outermost first.
+    /// They may start at an offset.
+    pub fn arrange(
+        self,
+        order: impl IntoIterator<Item = usize, IntoIter: DoubleEndedIterator + Clone>,
+    ) -> Result<Self> {
+        let order = order.into_iter();
+        let layout = Layout::dense(self.shape(), order.clone())?;
+        if self.layout.is_dense_in(order) { Ok(self) } else { self.copy_into(layout) }
+    }
+
+    fn copy_into(&self, layout: Layout) -> Result<Self> {
+        let from = self.view()?;
+        Self::build(self.dtype(), layout, |to| copy(&from, to))
+    }
+
+    /// The view in which each broadcast axis that `shrinks` accepts has size 1.
+    pub(crate) fn unbroadcast(mut self, shrinks: impl Fn(usize) -> bool) -> Result<Self> {
+        for axis in 0..self.rank() {
+            if self.layout.strides()[axis] == 0 && self.shape()[axis] > 1 && shrinks(axis) {
+                self.layout = self.layout.narrow(axis, 0, 1)?;
+            }
+        }
+        Ok(self)
+    }
+}
