@@ -10,7 +10,9 @@ use common::{offset_of, random_layout};
 use half::{bf16, f16};
 use himada_core::Isa;
 use himada_kernels::gemm::{matmul_fused, matmul_shape};
-use himada_kernels::{AnyView, AnyViewMut, DType, Element, Epilogue, Error, Layout, View, ViewMut, dot, matmul, with_element};
+use himada_kernels::{
+    AnyView, AnyViewMut, DType, Element, Epilogue, Error, Layout, View, ViewMut, dot, matmul, with_element,
+};
 use rand::prelude::*;
 
 /// Small whole numbers, whose sums are exact in any order.
@@ -111,8 +113,18 @@ fn products_of_every_dtype_are_exact_around_the_tile_sizes() {
 fn products_are_exact_across_blocks_parts_and_thin_paths() {
     let mut rng = StdRng::seed_from_u64(2);
     let shapes = [
-        [75, 370, 50], [14, 300, 530], [1100, 9, 40], [420, 8, 420], [1, 1100, 150], [3, 130, 2100], [5, 200, 300],
-        [300, 200, 1], [2, 4500, 21], [20, 2100, 20], [1, 70_000, 1], [1, 1030, 600],
+        [75, 370, 50],
+        [14, 300, 530],
+        [1100, 9, 40],
+        [420, 8, 420],
+        [1, 1100, 150],
+        [3, 130, 2100],
+        [5, 200, 300],
+        [300, 200, 1],
+        [2, 4500, 21],
+        [20, 2100, 20],
+        [1, 70_000, 1],
+        [1, 1030, 600],
     ];
     for [m, k, n] in shapes {
         for dtype in [DType::F32, DType::F32, DType::F32, DType::F32, DType::F64, DType::BF16, DType::I8] {
@@ -124,8 +136,15 @@ fn products_are_exact_across_blocks_parts_and_thin_paths() {
 #[test]
 fn batch_axes_broadcast_both_ways() {
     let mut rng = StdRng::seed_from_u64(3);
-    let batches: [(&[usize], &[usize]); 7] =
-        [(&[3], &[3]), (&[4], &[]), (&[], &[2]), (&[2, 1], &[1, 3]), (&[2, 3], &[2, 1]), (&[2, 3], &[1, 1]), (&[0], &[1])];
+    let batches: [(&[usize], &[usize]); 7] = [
+        (&[3], &[3]),
+        (&[4], &[]),
+        (&[], &[2]),
+        (&[2, 1], &[1, 3]),
+        (&[2, 3], &[2, 1]),
+        (&[2, 3], &[1, 1]),
+        (&[0], &[1]),
+    ];
     for (left, right) in batches {
         for [m, k, n] in [[1, 40, 9], [7, 5, 1], [20, 33, 18], [4, 2100, 5]] {
             for dtype in [DType::F32, DType::F32, DType::F32, DType::F16] {
@@ -146,7 +165,8 @@ fn product(left: &[f32], right: &[f32], [m, k, n]: [usize; 3]) -> Vec<f32> {
 fn the_error_of_a_huge_depth_stays_small() {
     let (k, tenth) = (1 << 22, [0.1f32]);
     for [m, n] in [[1, 1], [7, 16]] {
-        let [left, right] = [[m, k], [k, n]].map(|shape| View::new(&tenth, Layout::new(&shape, &[0, 0], 0).unwrap()).unwrap());
+        let [left, right] =
+            [[m, k], [k, n]].map(|shape| View::new(&tenth, Layout::new(&shape, &[0, 0], 0).unwrap()).unwrap());
         let mut out = vec![0.0f32; m * n];
         matmul(left, right, ViewMut::contiguous(&mut out, &[m, n]).unwrap()).unwrap();
         out.into_iter().for_each(|sum| approx::assert_relative_eq!(sum, k as f32 * 0.01, max_relative = 1e-5));
@@ -200,9 +220,11 @@ fn operands_that_do_not_fit_are_refused() {
 fn rounded_products_are_near_the_exact_ones() {
     let (mut rng, mut digest) = (StdRng::seed_from_u64(4), DefaultHasher::new());
     for [m, k, n] in [[70, 400, 90], [1, 1500, 700], [500, 700, 1], [12, 5000, 30], [700, 30, 12]] {
-        let [left, right] = [m * k, k * n].map(|len| (0..len).map(|_| rng.random_range(-1.0..1.0)).collect::<Vec<f32>>());
+        let [left, right] =
+            [m * k, k * n].map(|len| (0..len).map(|_| rng.random_range(-1.0..1.0)).collect::<Vec<f32>>());
         for (position, actual) in product(&left, &right, [m, k, n]).into_iter().enumerate() {
-            let terms = (0..k).map(|depth| left[position / n * k + depth] as f64 * right[depth * n + position % n] as f64);
+            let terms =
+                (0..k).map(|depth| left[position / n * k + depth] as f64 * right[depth * n + position % n] as f64);
             approx::assert_abs_diff_eq!(actual as f64, terms.sum(), epsilon = 2e-6 * (k as f64).sqrt());
             actual.to_bits().hash(&mut digest);
         }

@@ -27,4 +27,3 @@ pub fn offset_of(layout: &Layout, mut position: usize) -> usize {
     }
     offset as usize
 }
-

@@ -4,6 +4,7 @@
 
 mod activation;
 mod elementwise;
+mod matmul;
 pub(crate) mod random;
 mod reduce;
 mod scalar;
