@@ -15,6 +15,8 @@ use clap::{Args, Parser};
 enum Task {
     /// Check every op and gradient against a reference, in every setting that this machine can run.
     Conformance(Forwarded),
+    /// Time whole training steps and inference on Himada and its peers.
+    Bench(Forwarded),
 }
 
 /// Arguments that the task's own package parses, `--help` among them.
@@ -41,5 +43,6 @@ fn main() -> Result<ExitCode> {
     match Task::parse() {
         // The dev profile keeps the debug assertions and overflow checks of the code under test.
         Task::Conformance(arguments) => arguments.to("himada-conformance", "dev"),
+        Task::Bench(arguments) => arguments.to("himada-bench", "release"),
     }
 }

@@ -1,0 +1,129 @@
+//! The engines that are compared, and how each one's worker is built and started.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use himada_bench::Case;
+
+use crate::worker::Worker;
+
+/// This package's folder.
+const HOME: &str = env!("CARGO_MANIFEST_DIR");
+
+/// The workers' packages, and the root package, whose examples and benchmarks then share their dependencies.
+/// All are always selected, because another selection would mean other features, and so another build of Burn.
+const PACKAGES: [&str; 2] = ["himada", "himada-bench-worker"];
+
+/// How Himada, rayon, matrixmultiply, OpenMP and the BLAS libraries are told their thread count.
+const THREAD_VARIABLES: [&str; 6] = [
+    "HIMADA_THREADS",
+    "RAYON_NUM_THREADS",
+    "MATMUL_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+];
+
+/// Settings that keep OpenBLAS from choosing its best kernels.
+const HANDICAPS: [&str; 2] = ["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "lower")]
+pub enum Engine {
+    Himada,
+    Flex,
+    NdArray,
+    PyTorch,
+    Onnx,
+}
+
+impl Engine {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Himada => "Himada",
+            Self::Flex => "Flex",
+            Self::NdArray => "NdArray",
+            Self::PyTorch => "PyTorch",
+            Self::Onnx => "ONNX Runtime",
+        }
+    }
+
+    pub fn runs(self, case: &Case) -> bool {
+        self != Self::Onnx || !case.training
+    }
+
+    /// The Cargo target that is a Burn backend's worker.
+    fn example(self) -> Option<&'static str> {
+        match self {
+            Self::Himada => Some("bench-himada"),
+            Self::Flex => Some("bench-flex"),
+            Self::NdArray => Some("bench-ndarray"),
+            Self::PyTorch | Self::Onnx => None,
+        }
+    }
+}
+
+/// Where the workers are, and what they are all given.
+#[derive(Args)]
+pub struct Launcher {
+    /// A Python that has torch, and for inference onnx and onnxruntime.
+    #[arg(long, value_name = "PROGRAM")]
+    python: Option<PathBuf>,
+    /// The threads that each engine may use.
+    #[arg(long, default_value_t = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN))]
+    pub threads: NonZeroUsize,
+    /// Build nothing, and take each Burn worker from the first of these folders that has it.
+    #[arg(long, value_name = "FOLDER", value_delimiter = ',')]
+    workers: Vec<PathBuf>,
+}
+
+impl Launcher {
+    /// Builds the workers of `engines`, or of all engines that can run if none is named, and returns the engines.
+    pub fn prepare(&self, mut engines: Vec<Engine>) -> Result<Vec<Engine>> {
+        let can_run = |engine: &Engine| engine.example().is_some() || self.python.is_some();
+        ensure!(engines.iter().all(can_run), "PyTorch and ONNX Runtime need --python");
+        if engines.is_empty() {
+            engines = Engine::value_variants().iter().copied().filter(can_run).collect();
+        }
+        let examples: Vec<_> = engines.iter().filter_map(|engine| engine.example()).collect();
+        if self.workers.is_empty() && !examples.is_empty() {
+            let status = Command::new(env!("CARGO"))
+                .current_dir(HOME)
+                .args(["build", "--release", "--features", "himada-bench-worker/ndarray-simd"])
+                .args(PACKAGES.iter().flat_map(|package| ["--package", package]))
+                .args(examples.iter().flat_map(|example| ["--example", example]))
+                .status()
+                .context("cannot start cargo")?;
+            ensure!(status.success(), "the workers did not build");
+        }
+        Ok(engines)
+    }
+
+    pub fn start(&self, engine: Engine) -> Result<Worker> {
+        let mut command = match engine.example() {
+            Some(example) => Command::new(self.find(example)?),
+            None => {
+                let mut python = Command::new(self.python.as_ref().context("no --python was given")?);
+                let runtime = if engine == Engine::Onnx { "onnx" } else { "pytorch" };
+                python.arg("-B").arg(format!("{HOME}/python/worker.py")).args([runtime, &self.threads.to_string()]);
+                python
+            }
+        };
+        command.envs(THREAD_VARIABLES.map(|name| (name, self.threads.to_string())));
+        for name in HANDICAPS {
+            command.env_remove(name);
+        }
+        Worker::start(engine, command)
+    }
+
+    fn find(&self, example: &str) -> Result<PathBuf> {
+        let built = [std::env::current_exe()?.with_file_name("examples")];
+        let folders = if self.workers.is_empty() { &built[..] } else { &self.workers };
+        let mut paths =
+            folders.iter().map(|folder| folder.join(example).with_extension(std::env::consts::EXE_EXTENSION));
+        paths.find(|path| path.exists()).with_context(|| format!("{example} is in none of {folders:?}"))
+    }
+}

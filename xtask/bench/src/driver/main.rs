@@ -1,0 +1,87 @@
+//! `cargo xtask bench`: times whole training steps and inference on Himada and its peers.
+//!
+//! Each engine runs in a worker process, so the driver needs no Burn and each engine has a peak memory
+//! of its own. The workers take turns in short rounds, so that a drift in the machine's speed hits all alike.
+
+mod chart;
+mod engine;
+mod measure;
+mod peak;
+mod report;
+mod worker;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use himada_bench::cases;
+
+use crate::engine::{Engine, Launcher};
+use crate::measure::{Schedule, measure};
+use crate::report::Table;
+
+/// Times whole training steps and inference on Himada and its peers.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Options {
+    /// Run the cases whose names contain any of these; all cases by default.
+    filters: Vec<String>,
+    /// List the cases and stop.
+    #[arg(long)]
+    list: bool,
+    /// The engines to time; ratios are to the first. By default, all that can run.
+    #[arg(long, value_delimiter = ',')]
+    engines: Vec<Engine>,
+    #[command(flatten)]
+    launcher: Launcher,
+    #[command(flatten)]
+    schedule: Schedule,
+    /// Also write the report to this file.
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// Write a chart of the ratios to this file.
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+}
+
+fn main() -> Result<()> {
+    let Options { filters, list, engines, launcher, schedule, markdown, svg } = Options::parse();
+    let mut cases = cases();
+    cases.retain(|case| filters.is_empty() || filters.iter().any(|filter| case.name.contains(filter)));
+    ensure!(!cases.is_empty(), "no case matches {filters:?}; --list shows them all");
+    if list {
+        for case in cases {
+            println!("{:20} {:9.4} GFLOP   input {:?}", case.name, case.flops / 1e9, case.input.shape);
+        }
+        return Ok(());
+    }
+
+    let mut engines = launcher.prepare(engines)?;
+    engines.retain(|engine| cases.iter().any(|case| engine.runs(case)));
+    ensure!(!engines.is_empty(), "none of these engines runs any of these cases");
+    let threads = NonZeroUsize::get(launcher.threads);
+    let table = Table { engines, threads, peak: peak::flops(threads) };
+    let mut text = String::new();
+    let mut show = |part: String| {
+        print!("{part}");
+        text += &part;
+    };
+    show(table.head());
+    let mut rows = Vec::new();
+    for case in cases {
+        let row = measure(case, &table.engines, &launcher, &schedule)?;
+        show(table.lines(&row));
+        rows.push(row);
+    }
+    show(table.means(&rows));
+
+    for (path, contents) in [(markdown, text), (svg, chart::svg(&table.engines, &rows))] {
+        if let Some(path) = path {
+            std::fs::write(&path, contents).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+    }
+    let faults: Vec<_> = rows.iter().flat_map(|row| &row.faults).map(String::as_str).collect();
+    ensure!(faults.is_empty(), "the engines disagree:\n{}", faults.join("\n"));
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! Measuring one case on every engine, and checking that they compute the same thing.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use himada_bench::{Case, Loaded, Request, median};
+
+use crate::engine::{Engine, Launcher};
+
+/// How far two backends' results may differ, as a share of the largest. AdamW's first updates have the
+/// same size however small the gradient, so they magnify rounding far beyond f32's own precision.
+const TOLERANCE: f32 = 2e-3;
+
+/// An engine whose timed steps add up to this many seconds sits out the remaining rounds.
+const PATIENCE: f64 = 5.0;
+
+/// How long each case is timed.
+#[derive(Args)]
+pub struct Schedule {
+    /// How many turns each engine gets; the median counts.
+    #[arg(long, default_value = "5")]
+    rounds: NonZeroUsize,
+    /// The length of a turn, which has one step at least.
+    #[arg(long, default_value_t = 150, value_name = "MILLISECONDS")]
+    turn: u64,
+}
+
+/// One engine's figures for one case.
+pub struct Figures {
+    pub engine: Engine,
+    pub seconds: f64,
+    pub peak_bytes: Option<u64>,
+}
+
+/// All that was found for one case.
+pub struct Row {
+    pub case: Case,
+    pub figures: Vec<Figures>,
+    /// A line for each engine that disagrees.
+    pub faults: Vec<String>,
+}
+
+impl Row {
+    /// The time of `peer` over that of `base`, if both ran.
+    pub fn ratio(&self, peer: Engine, base: Engine) -> Option<f64> {
+        let seconds = |engine| self.figures.iter().find(|figures| figures.engine == engine).map(|f| f.seconds);
+        Some(seconds(peer)? / seconds(base)?)
+    }
+}
+
+pub fn measure(case: Case, engines: &[Engine], launcher: &Launcher, schedule: &Schedule) -> Result<Row> {
+    let mut runs = Vec::new();
+    let mut evidence: Vec<(Engine, Loaded)> = Vec::new();
+    for &engine in engines.iter().filter(|engine| engine.runs(&case)) {
+        let mut worker = launcher.start(engine)?;
+        let loaded = worker.ask(&Request::Load(case.clone())).with_context(|| format!("cannot load {}", case.name))?;
+        evidence.push((engine, loaded));
+        runs.push((engine, worker, Vec::new()));
+    }
+    let turn = Request::Time { seconds: Duration::from_millis(schedule.turn).as_secs_f64() };
+    for _ in 0..schedule.rounds.get() {
+        for (_, worker, times) in &mut runs {
+            if times.iter().sum::<f64>() < PATIENCE {
+                times.push(worker.ask(&turn).with_context(|| format!("cannot time {}", case.name))?);
+            }
+        }
+    }
+    let figures = runs
+        .into_iter()
+        .map(|(engine, worker, mut times)| Figures {
+            engine,
+            seconds: median(&mut times),
+            peak_bytes: worker.peak_bytes(),
+        })
+        .collect();
+    // All are held against the first Burn backend, itself included, which fails if its results are not finite.
+    let reference = evidence.iter().min_by_key(|(_, loaded)| loaded.results.is_empty());
+    let faults = evidence.iter().filter_map(|(engine, loaded)| {
+        let (base, expected) = reference?;
+        let difference = difference(expected, loaded)?;
+        Some(format!("{}: {} and {} {difference}", case.name, base.title(), engine.title()))
+    });
+    let faults = faults.collect();
+    Ok(Row { case, figures, faults })
+}
+
+fn difference(a: &Loaded, b: &Loaded) -> Option<String> {
+    if a.parameters != b.parameters {
+        return Some(format!("have {} and {} parameters", a.parameters, b.parameters));
+    }
+    let limit = TOLERANCE * a.results.iter().flatten().fold(0.0, |largest, x| x.abs().max(largest));
+    let values = |loaded: &Loaded| loaded.results.iter().map(|x| x.unwrap_or(f32::NAN)).collect::<Vec<_>>();
+    let close = |(x, y): &(f32, f32)| (x - y).abs() <= limit;
+    let (index, (x, y)) = values(a).into_iter().zip(values(b)).enumerate().find(|(_, pair)| !close(pair))?;
+    Some(format!("give {x} and {y} as result {index}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_rounding_passes_for_agreement() {
+        let loaded = |parameters, last| Loaded { parameters, results: vec![Some(2.0), last] };
+        let expected = loaded(7, Some(1.0));
+        assert_eq!(difference(&expected, &loaded(7, Some(1.0001))), None);
+        assert_eq!(difference(&expected, &loaded(7, Some(1.01))).unwrap(), "give 1 and 1.01 as result 1");
+        assert_eq!(difference(&expected, &loaded(7, None)).unwrap(), "give 1 and NaN as result 1");
+        assert_eq!(difference(&expected, &loaded(8, Some(1.0))).unwrap(), "have 7 and 8 parameters");
+    }
+}

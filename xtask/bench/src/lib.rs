@@ -1,0 +1,18 @@
+//! What the benchmark's driver and its workers share: the cases, and the messages between them.
+//!
+//! A model is data, a list of [`Layer`]s. The Burn workers and the Python worker both build it from
+//! that list, so its architecture and sizes are written once.
+
+mod cases;
+mod model;
+mod protocol;
+
+pub use cases::cases;
+pub use model::{Case, Conv, Encoder, Input, Layer};
+pub use protocol::{Loaded, Request};
+
+/// The median of one value or more, which it sorts.
+pub fn median(values: &mut [f64]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+}
