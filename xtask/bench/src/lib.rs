@@ -10,9 +10,3 @@ mod protocol;
 pub use cases::cases;
 pub use model::{Case, Conv, Encoder, Input, Layer};
 pub use protocol::{Loaded, Request};
-
-/// The median of one value or more, which it sorts.
-pub fn median(values: &mut [f64]) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
-}

@@ -8,6 +8,7 @@ mod engine;
 mod measure;
 mod peak;
 mod report;
+mod usage;
 mod worker;
 
 use std::num::NonZeroUsize;
@@ -75,6 +76,9 @@ fn main() -> Result<()> {
         rows.push(row);
     }
     show(table.means(&rows));
+    if rows.iter().flat_map(|row| &row.figures).any(|figures| figures.disturbed) {
+        show("\nOther programs were running during every turn of a time marked ?, so it is too high.\n".into());
+    }
 
     for (path, contents) in [(markdown, text), (svg, chart::svg(&table.engines, &rows))] {
         if let Some(path) = path {

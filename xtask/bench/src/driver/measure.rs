@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use himada_bench::{Case, Loaded, Request, median};
+use himada_bench::{Case, Loaded, Request};
 
 use crate::engine::{Engine, Launcher};
+use crate::worker::Turn;
 
 /// How far two backends' results may differ, as a share of the largest. AdamW's first updates have the
 /// same size however small the gradient, so they magnify rounding far beyond f32's own precision.
@@ -19,7 +20,7 @@ const PATIENCE: f64 = 5.0;
 /// How long each case is timed.
 #[derive(Args)]
 pub struct Schedule {
-    /// How many turns each engine gets; the median counts.
+    /// How many turns each engine gets. The median step of its best turn counts.
     #[arg(long, default_value = "5")]
     rounds: NonZeroUsize,
     /// The length of a turn, which has one step at least.
@@ -31,6 +32,8 @@ pub struct Schedule {
 pub struct Figures {
     pub engine: Engine,
     pub seconds: f64,
+    /// Whether other programs ran during every turn.
+    pub disturbed: bool,
     pub peak_bytes: Option<u64>,
 }
 
@@ -59,22 +62,21 @@ pub fn measure(case: Case, engines: &[Engine], launcher: &Launcher, schedule: &S
         evidence.push((engine, loaded));
         runs.push((engine, worker, Vec::new()));
     }
-    let turn = Request::Time { seconds: Duration::from_millis(schedule.turn).as_secs_f64() };
+    let length = Duration::from_millis(schedule.turn);
     for _ in 0..schedule.rounds.get() {
-        for (_, worker, times) in &mut runs {
-            if times.iter().sum::<f64>() < PATIENCE {
-                times.push(worker.ask(&turn).with_context(|| format!("cannot time {}", case.name))?);
+        for (_, worker, turns) in &mut runs {
+            if turns.iter().map(|turn: &Turn| turn.seconds).sum::<f64>() < PATIENCE {
+                turns.push(worker.time(length).with_context(|| format!("cannot time {}", case.name))?);
             }
         }
     }
-    let figures = runs
-        .into_iter()
-        .map(|(engine, worker, mut times)| Figures {
-            engine,
-            seconds: median(&mut times),
-            peak_bytes: worker.peak_bytes(),
-        })
-        .collect();
+    let figures = runs.into_iter().map(|(engine, worker, turns)| Figures {
+        engine,
+        seconds: turns.iter().map(|turn| turn.seconds).fold(f64::INFINITY, f64::min),
+        disturbed: turns.iter().all(|turn| turn.disturbed),
+        peak_bytes: worker.peak_bytes(),
+    });
+    let figures = figures.collect();
     // All are held against the first Burn backend, itself included, which fails if its results are not finite.
     let reference = evidence.iter().min_by_key(|(_, loaded)| loaded.results.is_empty());
     let faults = evidence.iter().filter_map(|(engine, loaded)| {

@@ -30,7 +30,7 @@ impl Table {
             line([
                 if index == 0 { &row.case.name } else { "" },
                 figures.engine.title(),
-                &significant(figures.seconds * 1e3),
+                &(significant(figures.seconds * 1e3) + if figures.disturbed { "?" } else { "" }),
                 &times(row.ratio(figures.engine, self.engines[0]).filter(|_| index > 0)),
                 &format!("{:.0}%", 100.0 * row.case.flops / figures.seconds / self.peak),
                 &figures.peak_bytes.map_or(String::new(), |bytes| format!("{:.0}", bytes as f64 / f64::from(1 << 20))),

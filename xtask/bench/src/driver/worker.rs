@@ -2,12 +2,22 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use himada_bench::Request;
 use serde::de::DeserializeOwned;
 
 use crate::engine::Engine;
+use crate::usage::{self, Ticks};
+
+/// The median step of one turn.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    pub seconds: f64,
+    /// Whether other programs took a share of the cores.
+    pub disturbed: bool,
+}
 
 /// A running worker. It ends when this is dropped.
 pub struct Worker {
@@ -25,7 +35,7 @@ impl Worker {
         let answers = BufReader::new(process.stdout.take().expect("it is piped"));
         let mut worker = Self { engine, process, answers, idle_bytes: None };
         worker.answer::<()>()?;
-        worker.idle_bytes = worker.status_bytes("VmRSS:");
+        worker.idle_bytes = usage::resident_bytes(worker.process.id());
         Ok(worker)
     }
 
@@ -34,6 +44,14 @@ impl Worker {
         let sent = writeln!(requests, "{}", serde_json::to_string(request)?);
         sent.with_context(|| format!("the {} worker has stopped", self.engine.title()))?;
         self.answer()
+    }
+
+    /// Has the loaded case timed for about `length`.
+    pub fn time(&mut self, length: Duration) -> Result<Turn> {
+        let before = Ticks::now(self.process.id());
+        let seconds = self.ask(&Request::Time { seconds: length.as_secs_f64() })?;
+        let ticks = before.zip(Ticks::now(self.process.id()));
+        Ok(Turn { seconds, disturbed: ticks.is_some_and(|(before, after)| after.others_ran_since(before)) })
     }
 
     fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
@@ -46,13 +64,7 @@ impl Worker {
 
     /// The most that its resident memory has grown since it started, where the system tells (Linux).
     pub fn peak_bytes(&self) -> Option<u64> {
-        Some(self.status_bytes("VmHWM:")?.saturating_sub(self.idle_bytes?))
-    }
-
-    fn status_bytes(&self, field: &str) -> Option<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).ok()?;
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"))?;
-        Some(kibibytes.trim().parse::<u64>().ok()? << 10)
+        Some(usage::peak_resident_bytes(self.process.id())?.saturating_sub(self.idle_bytes?))
     }
 }
 

@@ -64,5 +64,6 @@ fn median_step(step: &mut dyn FnMut(), go_on: impl Fn(usize) -> bool) -> f64 {
         step();
         times.push(start.elapsed().as_secs_f64());
     }
-    himada_bench::median(&mut times)
+    times.sort_by(f64::total_cmp);
+    times[(times.len() - 1) / 2].midpoint(times[times.len() / 2])
 }
