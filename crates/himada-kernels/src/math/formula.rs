@@ -80,12 +80,18 @@ impl<S: Tier> Terms<S> for F32s<S> {
     }
 }
 
-/// Writes `F` of each input, on the tier `isa`.
 #[inline]
-pub(super) fn map<F: Formula>(isa: Isa, input: &[f32], output: &mut [f32]) -> Result<()> {
+pub(super) fn check_lengths(input: &[f32], output: &[f32]) -> Result<()> {
     if input.len() != output.len() {
         return Err(Error::shapes(&[input.len()], &[output.len()], "input and output must have the same length"));
     }
+    Ok(())
+}
+
+/// Writes `F` of each input, on the tier `isa`.
+#[inline]
+pub(super) fn map<F: Formula>(isa: Isa, input: &[f32], output: &mut [f32]) -> Result<()> {
+    check_lengths(input, output)?;
     dispatch_on(isa, Map::<F> { input, output, formula: PhantomData });
     Ok(())
 }

@@ -14,7 +14,9 @@
 mod exponential;
 mod formula;
 mod gaussian;
+mod hyperbolic;
 mod logarithm;
+mod power;
 #[cfg(test)]
 mod tests;
 mod trigonometric;
@@ -48,10 +50,39 @@ functions! {
     sin = trigonometric::Sin;
     /// The cosine, of radians.
     cos = trigonometric::Cos;
+    /// The tangent, of radians.
+    tan = trigonometric::Tan;
+    /// The inverse sine.
+    asin = trigonometric::Asin;
+    /// The inverse cosine.
+    acos = trigonometric::Acos;
+    /// The inverse tangent.
+    atan = trigonometric::Atan;
+    /// The hyperbolic sine.
+    sinh = hyperbolic::Sinh;
+    /// The hyperbolic cosine.
+    cosh = hyperbolic::Cosh;
+    /// The inverse hyperbolic sine.
+    asinh = hyperbolic::Asinh;
+    /// The inverse hyperbolic cosine.
+    acosh = hyperbolic::Acosh;
+    /// The inverse hyperbolic tangent.
+    atanh = hyperbolic::Atanh;
     /// The error function.
     erf = gaussian::Erf;
     /// x times the standard normal distribution function at x.
     gelu = gaussian::Gelu;
     /// The derivative of [`gelu`].
     gelu_derivative = gaussian::GeluDerivative;
+}
+
+/// Each base to the power of its exponent, with the special cases of IEEE 754.
+///
+/// # Errors
+/// If the slices differ in length.
+pub fn pow(bases: &[f32], exponents: &[f32], output: &mut [f32]) -> Result<()> {
+    formula::check_lengths(bases, output)?;
+    formula::check_lengths(exponents, output)?;
+    crate::simd::dispatch(power::Pow { bases, exponents, output });
+    Ok(())
 }

@@ -5,14 +5,14 @@
 use himada_core::Isa;
 
 use super::formula::{Formula, map};
-use super::{exponential, gaussian, logarithm, trigonometric};
+use super::{exponential, gaussian, hyperbolic, logarithm, power, trigonometric};
 use crate::Error;
 
 /// A prime, so that the sample meets every pattern of low bits.
 const QUICK_STRIDE: usize = 40_009;
 
 /// The values at which some formula changes course.
-const EDGES: [f32; 24] = {
+const EDGES: [f32; 26] = {
     use std::f32::consts::{FRAC_PI_2, PI, SQRT_2};
     [
         0.0,
@@ -30,11 +30,13 @@ const EDGES: [f32; 24] = {
         13.0,
         13.28,
         15.0,
+        80.0,
         87.0,
         88.0,
         88.72284,
         104.0,
         262144.0,
+        1e18,
         1e37,
         f32::MAX,
         f32::INFINITY,
@@ -44,6 +46,11 @@ const EDGES: [f32; 24] = {
 
 fn edges() -> Vec<f32> {
     EDGES.iter().flat_map(|&x| [x.next_down(), x, x.next_up()]).flat_map(|x| [x, -x]).collect()
+}
+
+fn sample() -> impl Iterator<Item = f32> {
+    let stride = std::env::var("HIMADA_MATH_STRIDE").map_or(QUICK_STRIDE, |stride| stride.parse().unwrap());
+    edges().into_iter().chain((0..=u32::MAX).step_by(stride).map(f32::from_bits))
 }
 
 /// The error in units of the last place. A wrong sign, infinity or NaN is an infinite error.
@@ -73,8 +80,7 @@ fn bits(values: &[f32]) -> Vec<Option<u32>> {
 }
 
 fn check<F: Formula>(name: &str, bound: f64, truth: fn(f64) -> f64) {
-    let stride = std::env::var("HIMADA_MATH_STRIDE").map_or(QUICK_STRIDE, |stride| stride.parse().unwrap());
-    let mut sample = edges().into_iter().chain((0..=u32::MAX).step_by(stride).map(f32::from_bits)).peekable();
+    let mut sample = sample().peekable();
     let mut worst = (0.0, 0.0);
     while sample.peek().is_some() {
         let input: Vec<f32> = sample.by_ref().take(4099).collect();
@@ -125,6 +131,15 @@ accuracy! {
     log1p: logarithm::Log1p, 4.0, f64::ln_1p;
     sin: trigonometric::Sin, 4.0, f64::sin;
     cos: trigonometric::Cos, 4.0, f64::cos;
+    tan: trigonometric::Tan, 4.0, f64::tan;
+    asin: trigonometric::Asin, 4.0, f64::asin;
+    acos: trigonometric::Acos, 4.0, f64::acos;
+    atan: trigonometric::Atan, 4.0, f64::atan;
+    sinh: hyperbolic::Sinh, 4.0, f64::sinh;
+    cosh: hyperbolic::Cosh, 4.0, f64::cosh;
+    asinh: hyperbolic::Asinh, 4.0, libm::asinh;
+    acosh: hyperbolic::Acosh, 4.0, f64::acosh;
+    atanh: hyperbolic::Atanh, 4.0, libm::atanh;
     erf: gaussian::Erf, 4.0, libm::erf;
     gelu: gaussian::Gelu, 4.0, |x| if x < -30.0 { -0.0 } else { x * normal_distribution(x) };
     gelu_derivative: gaussian::GeluDerivative, 4.0, |x| match x {
@@ -132,6 +147,29 @@ accuracy! {
         30.0.. => 1.0,
         _ => normal_distribution(x) + x * (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt(),
     };
+}
+
+#[test]
+fn pow_is_within_its_bound_on_any_tier() {
+    let special = edges().into_iter().flat_map(|x| edges().into_iter().chain([3.0, -3.0]).map(move |y| (x, y)));
+    // Exponents that spread the results from below the denormals to past the largest float.
+    let spread = sample().zip((-160..140).cycle()).flat_map(|(x, target)| {
+        let y = (target as f32 + 0.37) / x.abs().log2();
+        [(x, y), (x, y.round())]
+    });
+    let (mut pairs, mut worst) = (special.chain(spread).peekable(), 0f64);
+    while pairs.peek().is_some() {
+        let (bases, exponents): (Vec<f32>, Vec<f32>) = pairs.by_ref().take(4099).unzip();
+        for isa in Isa::available() {
+            let mut output = vec![0.0; bases.len()];
+            crate::simd::dispatch_on(isa, power::Pow { bases: &bases, exponents: &exponents, output: &mut output });
+            for ((&x, &y), &result) in bases.iter().zip(&exponents).zip(&output) {
+                worst = worst.max(ulps(result, libm::pow(x.into(), y.into())));
+                assert!(worst <= 0.6, "pow({x:e}, {y:e}) = {result:e} on {isa:?}, {worst} ULP off");
+            }
+        }
+    }
+    println!("pow: {worst:.2} ULP");
 }
 
 #[test]
