@@ -159,12 +159,9 @@ impl Op {
         match self {
             Self::Binary(Div) if dtype.is_int() => 100,
             Self::Unary(Sqrt) | Self::Binary(Div) => 2 * dtype.size(),
-            Self::Unary(Exp | Log | Log1p | Sin | Cos | Tanh | Erf | Sigmoid | Gelu | GeluDerivative)
-                if dtype == DType::F32 =>
-            {
-                24
-            }
             Self::Unary(Neg | Abs | Sign | Round | Floor | Ceil | Trunc) => dtype.size().div_ceil(2),
+            Self::Unary(_) if dtype == DType::F32 => 24,
+            Self::Binary(Pow) if dtype == DType::F32 => 100,
             Self::Unary(_) | Self::Binary(Rem | Pow | Atan2) => 400,
             Self::Cast => 4,
             Self::Binary(_) | Self::Compare(_) | Self::Select => dtype.size().div_ceil(2),

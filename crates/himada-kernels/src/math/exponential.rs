@@ -94,7 +94,7 @@ impl Formula for Exp {
     }
 
     fn exact(x: f64) -> f64 {
-        libm::exp(x)
+        x.exp()
     }
 }
 
@@ -113,7 +113,8 @@ impl Formula for Sigmoid {
     }
 
     fn exact(x: f64) -> f64 {
-        1.0 / (1.0 + libm::exp(-x))
+        let small = (-x.abs()).exp();
+        (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
     }
 }
 
@@ -134,6 +135,6 @@ impl Formula for Tanh {
     }
 
     fn exact(x: f64) -> f64 {
-        libm::tanh(x)
+        x.tanh()
     }
 }

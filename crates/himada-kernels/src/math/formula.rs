@@ -24,7 +24,7 @@ pub(super) trait Formula {
     /// The function in the covered lanes, and anything in the others.
     fn vector<S: Tier>(x: F32s<S>) -> F32s<S>;
 
-    /// The function for any input.
+    /// The function for any input. It serves f64 tensors too.
     fn exact(x: f64) -> f64;
 }
 

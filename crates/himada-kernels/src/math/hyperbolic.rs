@@ -26,7 +26,7 @@ impl Formula for Sinh {
     }
 
     fn exact(x: f64) -> f64 {
-        libm::sinh(x)
+        x.sinh()
     }
 }
 
@@ -45,7 +45,7 @@ impl Formula for Cosh {
     }
 
     fn exact(x: f64) -> f64 {
-        libm::cosh(x)
+        x.cosh()
     }
 }
 
@@ -65,6 +65,7 @@ impl Formula for Asinh {
     }
 
     fn exact(x: f64) -> f64 {
+        // The standard library's inverse hyperbolics overflow or cancel at the ends of their ranges.
         libm::asinh(x)
     }
 }

@@ -42,7 +42,7 @@ impl Formula for Log {
     }
 
     fn exact(x: f64) -> f64 {
-        libm::log(x)
+        x.ln()
     }
 }
 
@@ -66,6 +66,6 @@ impl Formula for Log1p {
     }
 
     fn exact(x: f64) -> f64 {
-        libm::log1p(x)
+        x.ln_1p()
     }
 }

@@ -21,18 +21,32 @@ mod power;
 mod tests;
 mod trigonometric;
 
+use self::formula::Formula;
 use crate::Result;
+use crate::block::UnaryOp;
+
+type SliceFunction = fn(&[f32], &mut [f32]) -> Result<()>;
 
 macro_rules! functions {
-    ($($(#[$doc:meta])* $name:ident = $formula:ty;)*) => {$(
-        $(#[$doc])*
-        ///
-        /// # Errors
-        /// If the slices differ in length.
-        pub fn $name(input: &[f32], output: &mut [f32]) -> Result<()> {
-            formula::map::<$formula>(himada_core::config().isa, input, output)
+    ($($(#[$doc:meta])* $name:ident = $module:ident::$formula:ident;)*) => {
+        $(
+            $(#[$doc])*
+            ///
+            /// # Errors
+            /// If the slices differ in length.
+            pub fn $name(input: &[f32], output: &mut [f32]) -> Result<()> {
+                formula::map::<$module::$formula>(himada_core::config().isa, input, output)
+            }
+        )*
+
+        /// The function that `op` names, in f64 and over f32 slices.
+        pub(crate) fn function(op: UnaryOp) -> (fn(f64) -> f64, SliceFunction) {
+            match op {
+                $(UnaryOp::$formula => ($module::$formula::exact, $name),)*
+                _ => unreachable!("{op:?} is plain arithmetic"),
+            }
         }
-    )*};
+    };
 }
 
 functions! {

@@ -124,19 +124,19 @@ fn normal_distribution(x: f64) -> f64 {
 }
 
 accuracy! {
-    exp: exponential::Exp, 4.0, f64::exp;
+    exp: exponential::Exp, 4.0, libm::exp;
     sigmoid: exponential::Sigmoid, 4.0, |x| (1.0 + (-x).exp()).recip();
-    tanh: exponential::Tanh, 4.0, f64::tanh;
-    log: logarithm::Log, 4.0, f64::ln;
-    log1p: logarithm::Log1p, 4.0, f64::ln_1p;
-    sin: trigonometric::Sin, 4.0, f64::sin;
-    cos: trigonometric::Cos, 4.0, f64::cos;
-    tan: trigonometric::Tan, 4.0, f64::tan;
-    asin: trigonometric::Asin, 4.0, f64::asin;
-    acos: trigonometric::Acos, 4.0, f64::acos;
-    atan: trigonometric::Atan, 4.0, f64::atan;
-    sinh: hyperbolic::Sinh, 4.0, f64::sinh;
-    cosh: hyperbolic::Cosh, 4.0, f64::cosh;
+    tanh: exponential::Tanh, 4.0, libm::tanh;
+    log: logarithm::Log, 4.0, libm::log;
+    log1p: logarithm::Log1p, 4.0, libm::log1p;
+    sin: trigonometric::Sin, 4.0, libm::sin;
+    cos: trigonometric::Cos, 4.0, libm::cos;
+    tan: trigonometric::Tan, 4.0, libm::tan;
+    asin: trigonometric::Asin, 4.0, libm::asin;
+    acos: trigonometric::Acos, 4.0, libm::acos;
+    atan: trigonometric::Atan, 4.0, libm::atan;
+    sinh: hyperbolic::Sinh, 4.0, libm::sinh;
+    cosh: hyperbolic::Cosh, 4.0, libm::cosh;
     asinh: hyperbolic::Asinh, 4.0, libm::asinh;
     acosh: hyperbolic::Acosh, 4.0, f64::acosh;
     atanh: hyperbolic::Atanh, 4.0, libm::atanh;

@@ -56,7 +56,7 @@ impl Formula for Sin {
     }
 
     fn exact(x: f64) -> f64 {
-        libm::sin(x)
+        x.sin()
     }
 }
 
@@ -77,7 +77,7 @@ impl Formula for Cos {
     }
 
     fn exact(x: f64) -> f64 {
-        libm::cos(x)
+        x.cos()
     }
 }
 
@@ -98,7 +98,7 @@ impl Formula for Tan {
     }
 
     fn exact(x: f64) -> f64 {
-        libm::tan(x)
+        x.tan()
     }
 }
 
@@ -126,7 +126,7 @@ impl Formula for Asin {
     }
 
     fn exact(x: f64) -> f64 {
-        libm::asin(x)
+        x.asin()
     }
 }
 
@@ -146,7 +146,7 @@ impl Formula for Acos {
     }
 
     fn exact(x: f64) -> f64 {
-        libm::acos(x)
+        x.acos()
     }
 }
 
@@ -166,6 +166,6 @@ impl Formula for Atan {
     }
 
     fn exact(x: f64) -> f64 {
-        libm::atan(x)
+        x.atan()
     }
 }
