@@ -11,6 +11,7 @@ pub mod gemm;
 mod layout;
 pub mod math;
 pub mod memory;
+pub mod quant;
 pub mod simd;
 pub mod threads;
 mod view;

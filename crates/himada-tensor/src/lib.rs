@@ -16,6 +16,7 @@
 
 mod graph;
 mod ops;
+pub mod quant;
 mod storage;
 mod tensor;
 

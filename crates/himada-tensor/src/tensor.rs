@@ -182,7 +182,7 @@ impl Tensor {
         if self.layout.is_dense_in(order) { Ok(self) } else { self.copy_into(layout) }
     }
 
-    fn copy_into(&self, layout: Layout) -> Result<Self> {
+    pub(crate) fn copy_into(&self, layout: Layout) -> Result<Self> {
         let from = self.view()?;
         Self::build(self.dtype(), layout, |to| copy(&from, to))
     }

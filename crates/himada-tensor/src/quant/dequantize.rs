@@ -1,0 +1,59 @@
+//! Dequantizing, deferred until something needs the floats.
+//!
+//! The deferred node stands for all the stored values, and the result's layout indexes them. A
+//! kernel that can read packed values asks `tensor.deferred::<Dequantize, _>(..)` for the inputs,
+//! and reads [`Dequantize::values`] through that layout, so that the floats are never made.
+
+use himada_kernels::quant::{Quantized, Width};
+use himada_kernels::{Epilogue, threads};
+
+use super::{QuantizedTensor, elements_of};
+use crate::graph::Producer;
+use crate::{AnyView, AnyViewMut, DType, Error, Layout, Result, Tensor};
+
+/// The values that are made before an epilogue sees them: 16 KiB, half of the smallest level 1 cache.
+const RUN_LEN: usize = 4096;
+
+/// Makes f32 from two inputs: the packed codes and the scales.
+#[derive(Clone, Copy)]
+pub(crate) struct Dequantize {
+    width: Width,
+    block_len: usize,
+}
+
+impl Dequantize {
+    pub fn values<'a>(&self, inputs: &[AnyView<'a>]) -> Result<Quantized<'a>> {
+        Quantized::new(elements_of(&inputs[0]), self.width, elements_of(&inputs[1]), self.block_len)
+    }
+}
+
+impl Producer for Dequantize {
+    fn run(&self, inputs: &[AnyView], out: AnyViewMut, epilogue: Option<&dyn Epilogue>) -> Result<()> {
+        let (values, (out, _)) = (self.values(inputs)?, out.typed::<f32>().into_parts());
+        let cost = out.len() / 2;
+        threads::for_chunks(out, RUN_LEN, cost, &|runs, out| {
+            for (run, out) in runs.zip(out.chunks_mut(RUN_LEN)) {
+                values.dequantize(run * RUN_LEN, out);
+                if let Some(epilogue) = epilogue {
+                    epilogue.apply(&mut std::iter::once((run * RUN_LEN, bytemuck::cast_slice_mut(out))));
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+impl QuantizedTensor {
+    /// Each code times its scale, in f32, then converted to the float type `dtype`.
+    pub fn dequantize(&self, dtype: DType) -> Result<Tensor> {
+        if !dtype.is_float() {
+            return Err(Error::Unsupported(dtype));
+        }
+        if self.layout.is_empty() {
+            return Tensor::full(self.shape(), 0, dtype);
+        }
+        let producer = Dequantize { width: self.stored.width, block_len: self.stored.blocks(self.stored_len)?[1] };
+        let inputs = [self.packed.clone(), self.scales.clone()];
+        self.view_of(Tensor::defer(DType::F32, Layout::contiguous(&[self.stored_len])?, inputs, producer)?)?.cast(dtype)
+    }
+}
