@@ -6,10 +6,11 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
 use crate::simd::{SquareRow, transpose_square};
 use crate::threads::{self, SharedSlice};
-use crate::{AnyView, AnyViewMut, Axes, Axis, Error, Layout, Offsets, Result, merge_axes, with_width};
+use crate::{AnyView, AnyViewMut, Axes, Axis, DType, Error, Layout, Offsets, Result, merge_axes, with_width};
 
 /// The bytes along each side of a transposed tile: whole cache lines, and both tiles fit in L1.
 const TRANSPOSED_SIDE_BYTES: usize = 128;
@@ -20,30 +21,57 @@ const BYTES_PER_CYCLE: usize = 12;
 
 /// Copies each element of `from` to the same position of `to`. Shapes and dtypes must be equal.
 pub fn copy(from: &AnyView, to: AnyViewMut) -> Result<()> {
-    if from.dtype() != to.dtype() {
-        return Err(Error::DTypeMismatch(from.dtype(), to.dtype()));
-    }
-    if from.shape() != to.shape() {
-        return Err(Error::shapes(from.shape(), to.shape(), "a copy keeps the shape"));
-    }
-    if !to.layout().is_empty() {
-        let plan = Plan::new(to.layout(), from.layout(), from.dtype().size());
-        with_width!(from.dtype(), T => {
-            let (to, layout) = to.typed::<T>().into_parts();
-            let (to, origin) = (SharedSlice::new(to), [layout.offset(), from.layout().offset()]);
-            let from = crate::view::cast_bytes::<T>(from.bytes());
-            threads::for_ranges(plan.tiles(), plan.cost(), &|tiles| {
-                // SAFETY: views lie within their slices, a mutable view's positions have elements of
-                // their own, and no other task has these tiles.
-                unsafe { plan.run(to.as_ptr(), from.as_ptr(), origin, tiles) }
-            });
-        });
+    from.check(to.dtype(), to.shape())?;
+    let (to, layout) = to.into_parts();
+    if !layout.is_empty() {
+        // SAFETY: the layout is that of a mutable view of these bytes.
+        unsafe { run(&[Plan::new(&layout, from)], to) };
     }
     Ok(())
 }
 
+/// Fills `out` with `parts`, one after another along `axis`.
+pub fn concat(parts: &[AnyView], axis: usize, out: AnyViewMut) -> Result<()> {
+    let (dtype, size) = (out.dtype(), out.layout().size(axis)?);
+    let ((to, layout), mut plans, mut start) = (out.into_parts(), SmallVec::<[Plan; 2]>::new(), 0);
+    for part in parts {
+        let place = layout.clone().narrow(axis, start, part.layout().size(axis)?)?;
+        part.check(dtype, place.shape())?;
+        start += place.shape()[axis];
+        plans.extend((!place.is_empty()).then(|| Plan::new(&place, part)));
+    }
+    if start != size {
+        return Err(Error::shapes(&[start], &[size], "the parts fill the output's axis"));
+    }
+    // SAFETY: the places are disjoint parts of a mutable view of these bytes.
+    unsafe { run(&plans, to) };
+    Ok(())
+}
+
+/// Runs `plans` as one job.
+///
+/// # Safety
+/// Their destinations must be distinct elements of `to`.
+unsafe fn run(plans: &[Plan], to: &mut [u8]) {
+    let (tiles, cost) = (plans.iter().map(Plan::tiles).sum(), plans.iter().map(Plan::cost).sum());
+    let to = SharedSlice::new(to);
+    threads::for_ranges(tiles, cost, &|mut tiles| {
+        for plan in plans {
+            let count = plan.tiles();
+            if tiles.start < count.min(tiles.end) {
+                // SAFETY: no other task has these tiles.
+                with_width!(plan.dtype, T => unsafe { plan.run::<T>(to.as_ptr().cast(), tiles.start..count.min(tiles.end)) });
+            }
+            tiles = tiles.start.saturating_sub(count)..tiles.end.saturating_sub(count);
+        }
+    });
+}
+
 /// The loops of a copy. Strides are those of the destination, then those of the source.
-pub(crate) struct Plan {
+struct Plan<'a> {
+    from: &'a [u8],
+    dtype: DType,
+    origin: [usize; 2],
     outer: Axes<2>,
     rows: Axis<2>,
     columns: Axis<2>,
@@ -51,24 +79,24 @@ pub(crate) struct Plan {
     tile: [usize; 2],
     /// The tiles down and across the plane.
     grid: [usize; 2],
-    width: usize,
 }
 
-impl Plan {
-    /// The plan for two non-empty layouts of one shape, with elements of `width` bytes.
-    pub(crate) fn new(to: &Layout, from: &Layout, width: usize) -> Self {
+impl<'a> Plan<'a> {
+    /// The plan for a destination and a source of one shape, which is not empty.
+    fn new(to: &Layout, source: &AnyView<'a>) -> Self {
         const UNIT: Axis<2> = Axis { size: 1, strides: [1, 1] };
+        let (from, dtype) = (source.layout(), source.dtype());
         let mut outer = merge_axes([to, from], to.physical_order());
         let columns = outer.pop().unwrap_or(UNIT);
         let source_run = outer.iter().rposition(|axis| axis.strides[1].unsigned_abs() == 1);
         let source_run = source_run.filter(|_| columns.strides[1].unsigned_abs() > 1);
         let rows = source_run.map(|axis| outer.remove(axis)).or_else(|| outer.pop()).unwrap_or(UNIT);
 
-        let (area, side) = (TILE_BYTES / width, TRANSPOSED_SIDE_BYTES / width);
+        let (area, side) = (TILE_BYTES / dtype.size(), TRANSPOSED_SIDE_BYTES / dtype.size());
         let tile_columns = columns.size.min(if source_run.is_some() && rows.size >= side { side } else { area });
         let tile = [(area / tile_columns).min(rows.size), tile_columns];
         let grid = [rows.size.div_ceil(tile[0]), columns.size.div_ceil(tile[1])];
-        Self { outer, rows, columns, tile, grid, width }
+        Self { from: source.bytes(), dtype, origin: [to.offset(), from.offset()], outer, rows, columns, tile, grid }
     }
 
     fn planes(&self) -> usize {
@@ -76,22 +104,22 @@ impl Plan {
     }
 
     /// The number of tiles, which can be copied independently.
-    pub(crate) fn tiles(&self) -> usize {
+    fn tiles(&self) -> usize {
         self.planes() * self.grid[0] * self.grid[1]
     }
 
     /// About the cycles that the whole copy takes.
-    pub(crate) fn cost(&self) -> usize {
+    fn cost(&self) -> usize {
         let len = self.planes() * self.rows.size * self.columns.size;
-        if matches!(self.columns.strides, [1, 0 | 1]) { len * self.width / BYTES_PER_CYCLE } else { len }
+        if matches!(self.columns.strides, [1, 0 | 1]) { len * self.dtype.size() / BYTES_PER_CYCLE } else { len }
     }
 
-    /// Copies `tiles`, with the first position at the offsets `origin`.
+    /// Copies `tiles`, of elements as wide as `T`.
     ///
     /// # Safety
-    /// Every position of the planned layouts, moved to `origin`, must be valid in `to` and `from`, and
-    /// nothing else may touch the destination of these tiles meanwhile.
-    pub(crate) unsafe fn run<T: Pod>(&self, to: *mut T, from: *const T, origin: [usize; 2], tiles: Range<usize>) {
+    /// The destination of these tiles must be valid in `to`, and nothing else may touch it meanwhile.
+    unsafe fn run<T: Pod>(&self, to: *mut T, tiles: Range<usize>) {
+        let (from, origin) = (self.from.as_ptr().cast::<T>(), self.origin);
         let per_plane = self.grid[0] * self.grid[1];
         let mut planes = Offsets::new(&self.outer, origin, tiles.start / per_plane);
         let (mut down, mut across) = (tiles.start % per_plane / self.grid[1], tiles.start % self.grid[1]);

@@ -128,6 +128,25 @@ impl Layout {
         order
     }
 
+    /// Like [`physical_order`](Self::physical_order), but axes that take no steps keep their places: the
+    /// order for a result in which they may have grown.
+    pub fn natural_order(&self) -> Dims {
+        let steps = |axis: usize| self.shape[axis] != 1 && self.strides[axis] != 0;
+        let mut order: Dims = (0..self.rank()).collect();
+        // An insertion sort among the axes that step, which are few and mostly in order.
+        for next in (1..self.rank()).filter(|&axis| steps(axis)) {
+            let mut at = next;
+            for before in (0..next).rev().filter(|&axis| steps(axis)) {
+                if self.strides[order[before]].unsigned_abs() >= self.strides[next].unsigned_abs() {
+                    break;
+                }
+                order.swap(before, at);
+                at = before;
+            }
+        }
+        order
+    }
+
     /// Whether taking the axes in `order`, outermost first, visits consecutive elements.
     pub fn is_dense_in(&self, order: impl IntoIterator<Item = usize, IntoIter: DoubleEndedIterator>) -> bool {
         let mut expected = 1;

@@ -3,21 +3,30 @@
 //! Each kernel is written once and compiled for every instruction-set tier. The tier, the block
 //! sizes and the thread count come from [`himada_core`].
 
+mod attention;
 pub mod block;
 mod copy;
+mod ctc;
 mod dtype;
 mod error;
 pub mod gemm;
+pub mod index;
+pub mod lanes;
 mod layout;
 pub mod math;
 pub mod memory;
+mod number;
+mod packed;
 pub mod quant;
+pub mod resample;
 pub mod simd;
 pub mod threads;
 mod view;
 mod walk;
 
-pub use copy::copy;
+pub use attention::{Attention, AttentionOptions};
+pub use copy::{concat, copy};
+pub use ctc::Ctc;
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, Result};
 pub use gemm::{Epilogue, dot, matmul};

@@ -96,6 +96,17 @@ fn check_width<T>(dtype: DType) {
     assert_eq!(size_of::<T>(), dtype.size(), "a view of {dtype} was read with another element width");
 }
 
+fn check_operand(found: (DType, &[usize]), expected: (DType, &[usize])) -> Result<()> {
+    if found.0 != expected.0 {
+        return Err(Error::DTypeMismatch(expected.0, found.0));
+    }
+    if found.1 == expected.1 {
+        Ok(())
+    } else {
+        Err(Error::shapes(found.1, expected.1, "the other operands imply the second"))
+    }
+}
+
 /// A [`View`] whose element type is known at run time.
 #[derive(Clone, Debug)]
 pub struct AnyView<'a> {
@@ -134,6 +145,11 @@ impl<'a> AnyView<'a> {
     /// The view that `edit` makes of this one.
     pub fn edit(self, edit: impl FnOnce(Layout) -> Result<Layout>) -> Result<Self> {
         Self::new(self.bytes, self.dtype, edit(self.layout)?)
+    }
+
+    /// Checks that the view has the dtype and the shape that a kernel's other operands imply.
+    pub(crate) fn check(&self, dtype: DType, shape: &[usize]) -> Result<()> {
+        check_operand((self.dtype, self.shape()), (dtype, shape))
     }
 
     /// The elements' bits as `T`.
@@ -190,6 +206,11 @@ impl<'a> AnyViewMut<'a> {
     /// The view that `edit` makes of this one.
     pub fn edit(self, edit: impl FnOnce(Layout) -> Result<Layout>) -> Result<Self> {
         Self::new(self.bytes, self.dtype, edit(self.layout)?)
+    }
+
+    /// Checks that the view has the dtype and the shape that a kernel's other operands imply.
+    pub(crate) fn check(&self, dtype: DType, shape: &[usize]) -> Result<()> {
+        check_operand((self.dtype, self.shape()), (dtype, shape))
     }
 
     /// The elements' bits as `T`.

@@ -21,9 +21,15 @@ mod storage;
 mod tensor;
 
 pub use graph::sync;
+pub use himada_kernels::AttentionOptions;
 pub use himada_kernels::block::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
+pub use himada_kernels::index::{Indexing, Update};
+pub use himada_kernels::lanes::Direction;
+pub use himada_kernels::resample::{DeformOptions, Filter, Padding, Sampling};
 pub use himada_kernels::{AnyView, AnyViewMut, DType, Element, Error, Layout, Result, Scalar};
+pub use ops::deform::DeformConv;
 pub use ops::random::{Distribution, seed};
+pub use ops::sequence::CtcTargets;
 pub use tensor::Tensor;
 
 /// The capped pool that tensors take their storage from.

@@ -9,6 +9,7 @@ use std::ops::DerefMut;
 use std::sync::Arc;
 
 use himada_kernels::{ViewMut, copy, with_element};
+use smallvec::SmallVec;
 
 use crate::graph::Node;
 use crate::storage::Storage;
@@ -37,6 +38,20 @@ impl Tensor {
         let mut storage = Storage::new(layout.len() * dtype.size())?;
         fill(AnyViewMut::new(&mut storage, dtype, layout.clone())?)?;
         Ok(Self::from_storage(storage, dtype, layout))
+    }
+
+    /// [`build`](Self::build) for a kernel with several outputs.
+    pub(crate) fn build_each<const N: usize>(
+        outputs: [(DType, Layout); N],
+        fill: impl FnOnce([AnyViewMut; N]) -> Result<()>,
+    ) -> Result<[Self; N]> {
+        fn all<T, const N: usize>(results: [Result<T>; N]) -> Result<[T; N]> {
+            let values = results.into_iter().collect::<Result<SmallVec<[T; N]>>>()?;
+            Ok(values.into_inner().unwrap_or_else(|_| unreachable!("there are N results")))
+        }
+        let mut tensors = all(outputs.map(|(dtype, layout)| Self::build(dtype, layout, |_| Ok(()))))?;
+        fill(all(tensors.each_mut().map(Self::view_mut))?)?;
+        Ok(tensors)
     }
 
     /// A tensor with `value` at every position. It stores one element.
@@ -131,7 +146,7 @@ impl Tensor {
     pub fn view_mut(&mut self) -> Result<AnyViewMut<'_>> {
         self.node.force()?;
         if !self.layout.is_injective() || !Node::make_exclusive(&mut self.node) {
-            *self = self.copy_into(Layout::dense(self.shape(), self.layout.physical_order())?)?;
+            *self = self.copy_into(Layout::dense(self.shape(), self.layout.natural_order())?)?;
         }
         let dtype = self.dtype();
         AnyViewMut::new(Node::storage_mut(&mut self.node), dtype, self.layout.clone())

@@ -3,8 +3,15 @@
 //! Each checks its arguments at the call, then edits a layout, records a node or runs a kernel.
 
 mod activation;
+mod assemble;
+pub(crate) mod deform;
 mod elementwise;
+mod fft;
+mod index;
+mod lanes;
 mod matmul;
 pub(crate) mod random;
 mod reduce;
+mod resample;
 mod scalar;
+pub(crate) mod sequence;

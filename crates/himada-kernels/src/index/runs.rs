@@ -1,0 +1,67 @@
+//! The typed inner loops of gather and scatter, chosen once for each call.
+
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use super::Update;
+use super::picks::Run;
+use crate::number::{Number, with_number};
+use crate::{DType, Result, with_width};
+
+/// Moves a run's elements to the first bytes from the second.
+///
+/// # Safety
+/// Every element of the run must be valid on both sides, and those written must be the caller's alone.
+pub(super) type Mover = unsafe fn(*mut u8, *const u8, &Run);
+
+/// The loop from the table to the dense side.
+pub(super) fn reader(dtype: DType) -> Mover {
+    // SAFETY: the contract is that of `Mover`.
+    with_width!(dtype, T => |to, from, run| unsafe { update::<T, false>(to, from, run, |_, new| new) })
+}
+
+/// The loop from the dense side to the table.
+pub(super) fn writer(dtype: DType, how: Update) -> Result<Mover> {
+    macro_rules! mover {
+        ($combine:expr) => {
+            // SAFETY: the contract is that of `Mover`.
+            |to, from, run| unsafe { update::<T, true>(to, from, run, $combine) }
+        };
+    }
+    Ok(match (how, dtype) {
+        (Update::Assign, _) => with_width!(dtype, T => mover!(|_, new| new)),
+        (Update::Max, _) | (Update::Add, DType::Bool) => with_number!(dtype, T => mover!(T::greater)),
+        (Update::Min, _) => with_number!(dtype, T => mover!(T::lesser)),
+        (Update::Add, _) => with_number!(dtype, T => mover!(T::plus)),
+        (Update::Mul, _) => with_number!(dtype, T => mover!(T::times)),
+    })
+}
+
+#[inline(always)]
+unsafe fn update<T: Copy, const TO_TABLE: bool>(to: *mut u8, from: *const u8, run: &Run, combine: impl Fn(T, T) -> T) {
+    let sides = |dense: isize, table: isize| if TO_TABLE { (table, dense) } else { (dense, table) };
+    let (len, steps) = (run.row.size, sides(run.row.strides[0], run.row.strides[1]));
+    let (to, from, (start, step)) = (to.cast::<T>(), from.cast::<T>(), run.dense);
+    let rows = run.table.iter().enumerate().map(|(row, &table)| sides(start + row as isize * step, table));
+    // SAFETY: each arm visits exactly the run's elements, for which the caller vouches.
+    unsafe {
+        let one = |to_at: isize, from_at: isize| *to.offset(to_at) = combine(*to.offset(to_at), *from.offset(from_at));
+        if len == 1 {
+            rows.for_each(|(to_at, from_at)| one(to_at, from_at));
+        } else if steps == (1, 1) {
+            for (to_at, from_at) in rows {
+                let (to, from) = (from_raw_parts_mut(to.offset(to_at), len), from_raw_parts(from.offset(from_at), len));
+                update_row(to, from, &combine);
+            }
+        } else {
+            for (to_at, from_at) in rows {
+                (0..len as isize).for_each(|at| one(to_at + at * steps.0, from_at + at * steps.1));
+            }
+        }
+    }
+}
+
+/// A function of slices, so that the compiler knows that they do not overlap.
+#[inline]
+fn update_row<T: Copy>(to: &mut [T], from: &[T], combine: impl Fn(T, T) -> T) {
+    to.iter_mut().zip(from).for_each(|(old, &new)| *old = combine(*old, new));
+}

@@ -1,0 +1,170 @@
+//! A sparse matrix from sources to outputs, and the two loops that apply it.
+//!
+//! Both add an output's terms in the same order, without fusing, so the layout of an image changes no bit.
+
+use std::ops::Range;
+
+use num_traits::Float;
+
+use crate::simd::vectorized;
+
+/// The lines that share one pass over the taps when nothing is consecutive.
+const LINES: usize = 4;
+
+/// For each output, the sources that it blends and their weights.
+pub(super) struct Taps<T> {
+    /// Where each output's taps begin, and then where the last one's end.
+    starts: Vec<usize>,
+    taps: Vec<(usize, T)>,
+}
+
+impl<T: Float> Taps<T> {
+    pub(super) fn with_capacity(outputs: usize, taps_each: usize) -> Self {
+        let mut starts = Vec::with_capacity(outputs + 1);
+        starts.push(0);
+        Self { starts, taps: Vec::with_capacity(outputs * taps_each) }
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.starts.truncate(1);
+        self.taps.clear();
+    }
+
+    /// Adds a tap to the output in progress.
+    #[inline(always)]
+    pub(super) fn push(&mut self, source: usize, weight: T) {
+        self.taps.push((source, weight));
+    }
+
+    /// Ends the output in progress. With no taps, it is zero.
+    #[inline(always)]
+    pub(super) fn end_output(&mut self) {
+        self.starts.push(self.taps.len());
+    }
+
+    pub(super) fn outputs(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.taps.len()
+    }
+
+    #[inline(always)]
+    fn each(&self, outputs: Range<usize>) -> impl Iterator<Item = &[(usize, T)]> {
+        self.starts[outputs.start..=outputs.end].windows(2).map(|ends| &self.taps[ends[0]..ends[1]])
+    }
+
+    /// The sources that `outputs` read.
+    pub(super) fn reach(&self, outputs: Range<usize>) -> Range<usize> {
+        let sources = self.taps[self.starts[outputs.start]..self.starts[outputs.end]].iter().map(|tap| tap.0);
+        sources.clone().min().unwrap_or(0)..sources.max().map_or(0, |last| last + 1)
+    }
+
+    /// The matrix that takes the outputs' gradients to those of the `sources`.
+    pub(super) fn transposed(&self, sources: usize) -> Self {
+        let mut starts = vec![0; sources + 1];
+        self.taps.iter().for_each(|&(source, _)| starts[source + 1] += 1);
+        (0..sources).for_each(|source| starts[source + 1] += starts[source]);
+        let (mut next, mut taps) = (starts.clone(), self.taps.clone());
+        for (output, own) in self.each(0..self.outputs()).enumerate() {
+            for &(source, weight) in own {
+                taps[next[source]] = (output, weight);
+                next[source] += 1;
+            }
+        }
+        Self { starts, taps }
+    }
+
+    /// Blends runs of consecutive elements into `outputs`, the first of which begins `out`.
+    pub(super) fn blend_runs(&self, outputs: Range<usize>, input: &[T], out: &mut [T], runs: Runs) {
+        vectorized(
+            #[inline(always)]
+            || {
+                for (taps, out) in self.each(outputs).zip(out.chunks_mut(runs.out_stride)) {
+                    let (out, done) = (&mut out[..runs.len], 0);
+                    let done = blend_blocks::<T, 32>(taps, input, out, runs, done);
+                    let done = blend_blocks::<T, 8>(taps, input, out, runs, done);
+                    blend_blocks::<T, 1>(taps, input, out, runs, done);
+                }
+            },
+        );
+    }
+
+    /// Blends single elements, from each line of `input` to all the outputs of a line of `out`.
+    pub(super) fn blend_lines<'a>(&self, mut lines: impl ExactSizeIterator<Item = (&'a [T], &'a mut [T])>)
+    where
+        T: 'a,
+    {
+        while lines.len() >= LINES {
+            self.blend_together::<LINES>(std::array::from_fn(|_| lines.next().expect("enough lines are left")));
+        }
+        lines.for_each(|line| self.blend_together([line]));
+    }
+
+    fn blend_together<const N: usize>(&self, lines: [(&[T], &mut [T]); N]) {
+        // Equal lengths leave one bounds check for all the lines.
+        let (sources, outputs) = (lines[0].0.len(), self.outputs());
+        let mut lines = lines.map(|(input, out)| (&input[..sources], &mut out[..outputs]));
+        for (at, taps) in (0..outputs).zip(self.each(0..outputs)) {
+            let sums = blend::<T, N>(
+                taps,
+                #[inline(always)]
+                |source| std::array::from_fn(|line| lines[line].0[source]),
+            );
+            lines.iter_mut().zip(sums).for_each(|((_, out), sum)| out[at] = sum);
+        }
+    }
+}
+
+/// Where the runs of [`Taps::blend_runs`] lie.
+#[derive(Clone, Copy)]
+pub(super) struct Runs {
+    pub len: usize,
+    /// The source whose run begins the input.
+    pub first: usize,
+    pub in_stride: usize,
+    pub out_stride: usize,
+}
+
+impl Runs {
+    /// Runs of `len` without gaps, from source `first` on.
+    pub(super) fn packed(len: usize, first: usize) -> Self {
+        Self { len, first, in_stride: len, out_stride: len }
+    }
+}
+
+/// Fills whole blocks of `N` elements of `out` from `done` on, and says where they end.
+#[inline(always)]
+fn blend_blocks<T: Float, const N: usize>(
+    taps: &[(usize, T)],
+    input: &[T],
+    out: &mut [T],
+    runs: Runs,
+    mut done: usize,
+) -> usize {
+    while let Some(block) = out[done..].first_chunk_mut::<N>() {
+        *block = blend(
+            taps,
+            #[inline(always)]
+            |source| {
+                *input[(source - runs.first) * runs.in_stride + done..].first_chunk().expect("the run is in the input")
+            },
+        );
+        done += N;
+    }
+    done
+}
+
+#[inline(always)]
+fn blend<T: Float, const N: usize>(taps: &[(usize, T)], read: impl Fn(usize) -> [T; N]) -> [T; N] {
+    // Adding to minus zero changes nothing, not even the sign of a zero.
+    let mut sums = [if taps.is_empty() { T::zero() } else { T::neg_zero() }; N];
+    for &(source, weight) in taps {
+        let values = read(source);
+        for lane in 0..N {
+            sums[lane] = sums[lane] + weight * values[lane];
+        }
+    }
+    sums
+}

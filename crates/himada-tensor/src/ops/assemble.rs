@@ -1,0 +1,120 @@
+//! Tensors put together from the elements of others. Results keep their inputs' order in memory.
+
+use himada_kernels::resample::{image_shape, window_count};
+use himada_kernels::{Dims, concat, copy};
+use smallvec::SmallVec;
+
+use crate::graph::Node;
+use crate::{Error, Layout, Result, Tensor};
+
+/// A `cat` that adds at most this fraction to its first tensor looks like a step of a growing cache.
+const GROWTH_STEP: usize = 8;
+/// A cache of fewer elements is as quickly copied as grown.
+const GROWING_LEN: usize = 4096;
+
+impl Tensor {
+    /// The tensor with the part that `region` views replaced by `value`, in place if nothing shares it:
+    /// `tensor.assign(|layout| layout.slice(0, 1, 3, 2), value)`.
+    pub fn assign(mut self, region: impl Fn(Layout) -> Result<Layout>, value: Self) -> Result<Self> {
+        self.common_dtype(&value)?;
+        let whole = Layout::contiguous(self.shape())?;
+        if value.shape() == self.shape() && region(whole.clone())? == whole {
+            return Ok(value);
+        }
+        // Computing the value first lets go of any hold that it had on this tensor.
+        let value = value.view()?;
+        copy(&value, self.view_mut()?.edit(region)?)?;
+        Ok(self)
+    }
+
+    /// The tensors one after another along `axis`.
+    ///
+    /// Appending a little to a tensor that nothing shares leaves room for more, so that a growing cache
+    /// is copied only now and then.
+    pub fn cat(mut parts: Vec<Self>, axis: usize) -> Result<Self> {
+        let largest = parts.iter().rev().max_by_key(|part| part.len());
+        let largest = largest.ok_or_else(|| Error::Invalid("there are no tensors to join".into()))?;
+        let (dtype, order, mut shape) =
+            (largest.dtype(), largest.layout().natural_order(), Dims::from_slice(largest.shape()));
+        let sizes =
+            parts.iter().try_fold(0usize, |sum, part| part.layout().size(axis).map(|size| sum.saturating_add(size)));
+        let size = sizes?;
+        if parts.len() == 1 {
+            return Ok(parts.remove(0));
+        }
+        parts.iter().try_for_each(|part| part.node.force().map(drop))?;
+
+        let first_size = parts[0].shape()[axis];
+        let grows = parts[0].len() >= GROWING_LEN
+            && size - first_size <= first_size / GROWTH_STEP
+            && Node::make_exclusive(&mut parts[0].node);
+        if grows && let Some(layout) = parts[0].extended(axis, size) {
+            let mut grown = Self { node: parts.remove(0).node, layout };
+            let added = grown.view_mut()?.edit(|layout| layout.narrow(axis, first_size, size - first_size))?;
+            concat(&views(&parts)?, axis, added)?;
+            return Ok(grown);
+        }
+        // Room along the innermost axis would cost every later op its long runs.
+        shape[axis] = if grows && order.last() != Some(&axis) { size + size / 4 } else { size };
+        let used = |layout: Layout| layout.narrow(axis, 0, size);
+        Self::build(dtype, Layout::dense(&shape, order)?, |out| concat(&views(&parts)?, axis, out.edit(used)?))?
+            .edit(used)
+    }
+
+    /// This layout with `axis` lengthened to `size`, if the storage has elements to spare there.
+    fn extended(&self, axis: usize, size: usize) -> Option<Layout> {
+        let mut shape = Dims::from_slice(self.shape());
+        shape[axis] = size;
+        let layout = Layout::new(&shape, self.layout.strides(), self.layout.offset()).ok()?;
+        (layout.is_injective() && layout.check_bounds(self.node.len).is_ok()).then_some(layout)
+    }
+
+    /// The tensor `times` over, along `axis`.
+    pub fn repeat(self, axis: usize, times: usize) -> Result<Self> {
+        let (size, mut shape) = (self.layout().size(axis)?, Dims::from_slice(self.shape()));
+        shape[axis] = size.saturating_mul(times);
+        if size == 1 || times == 1 {
+            return self.edit(|layout| layout.broadcast(&shape));
+        }
+        if shape.contains(&0) {
+            return Self::full(&shape, 0, self.dtype());
+        }
+        let repeats = |layout: Layout| layout.unfold(axis, size, size);
+        Self::build(self.dtype(), Layout::dense(&shape, self.layout().natural_order())?, |out| {
+            let out = out.edit(repeats)?;
+            copy(&self.view()?.edit(|layout| repeats(layout)?.broadcast(out.shape()))?, out)
+        })
+    }
+
+    /// The windows of a `[batch, channels, height, width]` image padded with zeros, as the columns of
+    /// `[batch, channels * taps, windows]`. Pairs are height, then width.
+    pub fn unfold_image(
+        self,
+        kernel: [usize; 2],
+        stride: [usize; 2],
+        padding: [usize; 2],
+        dilation: [usize; 2],
+    ) -> Result<Self> {
+        let [batch, channels, height, width] = image_shape(self.shape())?;
+        let count = |axis: usize, size| window_count(size, kernel[axis], stride[axis], padding[axis], dilation[axis]);
+        let windows = count(0, height)?.saturating_mul(count(1, width)?);
+        let zeros = Self::full(&[batch, channels, height + 2 * padding[0], width + 2 * padding[1]], 0, self.dtype())?;
+        let mut image =
+            zeros.assign(|layout| layout.narrow(2, padding[0], height)?.narrow(3, padding[1], width), self)?;
+        for axis in 0..2 {
+            let reach = (kernel[axis] - 1) * dilation[axis] + 1;
+            image = image.edit(|layout| {
+                layout.unfold(2 + axis, reach, stride[axis])?.slice(4 + axis, 0, kernel[axis], dilation[axis] as isize)
+            })?;
+        }
+        image.edit(|layout| layout.permute(&[0, 1, 4, 5, 2, 3]))?.reshape(&[
+            batch,
+            channels * kernel[0] * kernel[1],
+            windows,
+        ])
+    }
+}
+
+fn views(tensors: &[Tensor]) -> Result<SmallVec<[crate::AnyView<'_>; 2]>> {
+    tensors.iter().map(Tensor::view).collect()
+}
