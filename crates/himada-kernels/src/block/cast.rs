@@ -10,8 +10,9 @@ use crate::{DType, Element, with_element};
 
 fn convert<T: Element, U: Element>(out: &mut [u8], input: &[u8]) {
     let (out, input) = (cast_slice_mut(out), cast_slice(input));
-    if const { is_common(U::DTYPE) } {
-        over::<T>(
+    // Masks go back and forth between bytes and floats.
+    if const { is_common(U::DTYPE) && (is_common(T::DTYPE) || matches!(T::DTYPE, DType::U8)) } {
+        vectorized(
             #[inline(always)]
             || each(out, input, T::cast::<U>),
         );

@@ -92,48 +92,47 @@ fn fold_row<T: Copy>(row: &[T], combine: impl Fn(T, T) -> T + Copy) -> T {
     tail.iter().fold(lanes[0], |result, &x| combine(result, x))
 }
 
-#[inline(always)]
-fn fold_columns<'a, T: Copy>(
-    out: &mut [T],
-    mut group: &'a [T],
-    spare: &'a mut [T],
-    combine: impl Fn(T, T) -> T + Copy,
-) {
-    let columns = out.len();
-    if group.len() > SEQUENTIAL_ROWS * columns {
+/// Combines the rows of `group`, each as long as `out`. It sees only bytes, so that one copy serves every type.
+fn fold_columns<'a>(out: &mut [u8], mut group: &'a [u8], spare: &'a mut [u8], accumulate: &dyn Fn(&mut [u8], &[u8])) {
+    let row = out.len();
+    if group.len() > SEQUENTIAL_ROWS * row {
         let mut rest = &mut spare[..group.len()];
         rest.copy_from_slice(group);
-        while rest.len() > SEQUENTIAL_ROWS * columns {
-            let (low, high) = rest.split_at_mut((rest.len() / columns).div_ceil(2) * columns);
-            accumulate(low, high, combine);
+        while rest.len() > SEQUENTIAL_ROWS * row {
+            let (low, high) = rest.split_at_mut((rest.len() / row).div_ceil(2) * row);
+            accumulate(low, high);
             rest = low;
         }
         group = rest;
     }
-    out.copy_from_slice(&group[..columns]);
-    for row in group[columns..].chunks_exact(columns) {
-        accumulate(out, row, combine);
-    }
+    out.copy_from_slice(&group[..row]);
+    group[row..].chunks_exact(row).for_each(|row| accumulate(out, row));
 }
 
 fn run<T: Element>(task: Task, out: &mut [u8], input: &[u8], combine: impl Fn(T, T) -> T + Copy) {
-    let (out, input): (&mut [T], &[T]) = (cast_slice_mut(out), cast_slice(input));
-    over::<T>(
-        #[inline(always)]
-        || match task {
-            Task::Accumulate => accumulate(out, input, combine),
-            Task::Fold { rows, columns: 1, .. } => {
-                for (out, row) in out.iter_mut().zip(input.chunks_exact(rows)) {
+    let accumulate: &dyn Fn(&mut [u8], &[u8]) = &|out, input| {
+        over::<T>(
+            #[inline(always)]
+            || accumulate(cast_slice_mut(out), cast_slice(input), combine),
+        );
+    };
+    match task {
+        Task::Accumulate => accumulate(out, input),
+        Task::Fold { rows, columns: 1, .. } => over::<T>(
+            #[inline(always)]
+            || {
+                for (out, row) in cast_slice_mut(out).iter_mut().zip(cast_slice(input).chunks_exact(rows)) {
                     *out = fold_row(row, combine);
                 }
+            },
+        ),
+        Task::Fold { rows, columns, spare } => {
+            let row = columns * size_of::<T>();
+            for (out, group) in out.chunks_exact_mut(row).zip(input.chunks_exact(rows * row)) {
+                fold_columns(out, group, spare, accumulate);
             }
-            Task::Fold { rows, columns, spare } => {
-                for (out, group) in out.chunks_exact_mut(columns).zip(input.chunks_exact(rows * columns)) {
-                    fold_columns(out, group, cast_slice_mut(spare), combine);
-                }
-            }
-        },
-    );
+        }
+    }
 }
 
 /// Does `task` with `input`, a block of `dtype`.

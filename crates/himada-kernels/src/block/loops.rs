@@ -43,7 +43,7 @@ pub(super) use with_number;
 /// Whether loops over `dtype` are compiled for every tier. The rest get by with the target's
 /// baseline vectors, which keeps two thirds of their loops out of the build.
 pub(super) const fn is_common(dtype: DType) -> bool {
-    matches!(dtype, DType::F32 | DType::F64 | DType::I32 | DType::I64 | DType::U8)
+    matches!(dtype, DType::F32 | DType::F64 | DType::I32)
 }
 
 /// Runs plain loops over `T`, with the configured tier's instructions if `T` is common.
