@@ -40,6 +40,20 @@ fn check_size(shape: &[usize]) -> Result<()> {
     }
 }
 
+/// Checks that steps from `offset` along `axes`, each a size above zero and a stride, stay within `len` elements.
+#[inline]
+pub(crate) fn check_reach(offset: usize, axes: impl Iterator<Item = (usize, isize)>, len: usize) -> Result<()> {
+    let (mut low, mut high) = (offset as i128, offset as i128);
+    for (size, stride) in axes {
+        let reach = (size - 1) as isize as i128 * stride as i128;
+        (low, high) = (low + reach.min(0), high + reach.max(0));
+    }
+    if low < 0 || high >= len as i128 {
+        return Err(Error::OutOfBounds { element: if low < 0 { low } else { high }, len });
+    }
+    Ok(())
+}
+
 impl Layout {
     /// A layout with the given strides and offset.
     pub fn new(shape: &[usize], strides: &[isize], offset: usize) -> Result<Self> {
@@ -159,6 +173,7 @@ impl Layout {
     }
 
     /// Whether the elements are consecutive in row-major order.
+    #[inline]
     pub fn is_contiguous(&self) -> bool {
         self.is_dense_in(0..self.rank())
     }
@@ -180,14 +195,7 @@ impl Layout {
         if self.is_empty() {
             return Ok(());
         }
-        let (mut low, mut high) = (self.offset as i128, self.offset as i128);
-        for (&size, &stride) in self.shape.iter().zip(&self.strides) {
-            *if stride < 0 { &mut low } else { &mut high } += (size as i128 - 1) * stride as i128;
-        }
-        match [low, high].into_iter().find(|element| !(0..len as i128).contains(element)) {
-            Some(element) => Err(Error::OutOfBounds { element, len }),
-            None => Ok(()),
-        }
+        check_reach(self.offset, self.shape.iter().copied().zip(self.strides.iter().copied()), len)
     }
 
     /// Exchanges two axes.

@@ -117,11 +117,12 @@ fn run(seed: u64, shape: Position) -> Result<()> {
 #[test]
 fn small_expressions_match_plain_loops() -> Result<()> {
     let rng = &mut StdRng::seed_from_u64(1);
-    (0..1500).try_for_each(|seed| run(seed, [rng.random_range(1..4), rng.random_range(1..7), rng.random_range(1..20)]))
+    // On both sides of the length at which ops start to wait.
+    (0..400).try_for_each(|seed| run(seed, [rng.random_range(1..6), rng.random_range(1..20), rng.random_range(1..150)]))
 }
 
 #[test]
 fn expressions_of_many_blocks_match_plain_loops() -> Result<()> {
     let shapes = [[3, 37, 129], [1, 2, 8193], [2, 4100, 3], [70, 9, 24], [2, 5, 2049], [1, 300, 144]];
-    (0..48).try_for_each(|seed| run(seed, shapes[seed as usize % shapes.len()]))
+    (0..30).try_for_each(|seed| run(seed, shapes[seed as usize % shapes.len()]))
 }

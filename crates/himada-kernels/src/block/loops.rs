@@ -5,7 +5,8 @@ use num_traits::{One, Zero};
 
 use super::{CompareOp, Op, cast, float, integer};
 use crate::simd::vectorized;
-use crate::{DType, Element, with_element};
+use crate::view::cast_bytes;
+use crate::{DType, Element, with_element, with_width};
 
 /// Evaluates `$float` or `$int` with `$T` as the Rust type of `$dtype`, which is not a half type.
 macro_rules! with_number {
@@ -110,8 +111,9 @@ fn select<T: Element + Zero>(out: &mut [T], [yes, no, condition]: [&[T]; 3]) {
 
 /// Applies `op` to operands of type `from`, giving `to`. Operands past the op's arity are ignored.
 pub(super) fn apply(op: Op, from: DType, to: DType, out: &mut [u8], operands: [&[u8]; 3]) {
+    #[inline(always)]
     fn typed<'a, T: Pod>(out: &'a mut [u8], operands: [&'a [u8]; 3]) -> (&'a mut [T], [&'a [T]; 3]) {
-        (bytemuck::cast_slice_mut(out), operands.map(bytemuck::cast_slice))
+        (bytemuck::cast_slice_mut(out), operands.map(cast_bytes))
     }
 
     match op {
@@ -143,5 +145,11 @@ pub(super) fn apply(op: Op, from: DType, to: DType, out: &mut [u8], operands: [&
 
 /// Sets every element of `out`, of type `dtype`, to `value`.
 pub(super) fn fill(dtype: DType, out: &mut [u8], value: crate::Scalar) {
-    with_element!(dtype, T => bytemuck::cast_slice_mut::<u8, T>(out).fill(T::from_scalar(value)));
+    let mut bits = 0u64;
+    let element = &mut bytemuck::bytes_of_mut(&mut bits)[..dtype.size()];
+    with_element!(dtype, T => element.copy_from_slice(bytemuck::bytes_of(&T::from_scalar(value))));
+    with_width!(dtype, T => {
+        let (out, element) = (bytemuck::cast_slice_mut::<u8, T>(out), *bytemuck::from_bytes(element));
+        vectorized(#[inline(always)] || out.fill(element));
+    });
 }

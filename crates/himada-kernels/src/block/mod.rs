@@ -24,6 +24,7 @@
 
 mod cast;
 mod compile;
+pub mod direct;
 mod float;
 mod fold;
 mod frame;

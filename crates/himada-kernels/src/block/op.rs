@@ -2,7 +2,7 @@
 //!
 //! To add an elementwise op, name it here and give its formula in `float.rs` or `integer.rs`.
 
-use crate::DType;
+use crate::{DType, Error, Result};
 
 /// A function of one element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,7 +131,7 @@ pub enum Op {
 
 impl Op {
     /// The number of operands.
-    pub fn arity(self) -> usize {
+    fn arity(self) -> usize {
         match self {
             Self::Unary(_) | Self::Cast => 1,
             Self::Binary(_) | Self::Compare(_) => 2,
@@ -140,6 +140,7 @@ impl Op {
     }
 
     /// Whether the op computes in `dtype`. Half types are cast to f32 first.
+    #[inline]
     pub fn supports(self, dtype: DType) -> bool {
         use {BinaryOp::*, UnaryOp::*};
         match self {
@@ -153,7 +154,22 @@ impl Op {
         }
     }
 
+    /// Checks that the op takes this many operands of type `from`, and gives `to`.
+    #[inline]
+    pub(super) fn check(self, operands: usize, from: DType, to: DType) -> Result<()> {
+        if operands != self.arity() {
+            Err(Error::Invalid(format!("{self:?} takes {} operands, not {operands}", self.arity())))
+        } else if !self.supports(to) {
+            Err(Error::Unsupported(to))
+        } else if from != to && self != Self::Cast {
+            Err(Error::DTypeMismatch(from, to))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Roughly the cycles that sixteen elements take.
+    #[inline]
     pub fn cost(self, dtype: DType) -> usize {
         use {BinaryOp::*, UnaryOp::*};
         match self {

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
+use crate::layout::check_reach;
 use crate::simd::vectorized;
-use crate::{Axes, Axis, Dims, Error, Layout, Offsets, Result, Strides, merge_axes};
+use crate::{Axes, Axis, Error, Layout, Offsets, Result, merge_axes};
 
 /// A walk through storage: a program's element `i` is the `i`th that it visits.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,13 +48,12 @@ impl Pattern {
 
     /// Checks that the walk takes `steps` steps, all inside storage of `len` elements.
     pub(super) fn check(&self, steps: usize, len: usize) -> Result<()> {
-        let axes = || self.outer.iter().chain([&self.inner]);
-        let (shape, strides): (Dims, Strides) = axes().map(|axis| (axis.size, axis.strides[0])).unzip();
-        let layout = Layout::new(&shape, &strides, self.offset)?;
-        if layout.len() != steps {
-            return Err(Error::shapes(&shape, &[steps], "a pattern has one step for each position"));
+        let axes = self.outer.iter().chain([&self.inner]);
+        let own_steps = axes.clone().map(|axis| axis.size).product();
+        if own_steps != steps {
+            return Err(Error::shapes(&[own_steps], &[steps], "a pattern has one step for each position"));
         }
-        layout.check_bounds(len)
+        if steps == 0 { Ok(()) } else { check_reach(self.offset, axes.map(|axis| (axis.size, axis.strides[0])), len) }
     }
 
     /// The number of steps after which the walk starts over, if it does.

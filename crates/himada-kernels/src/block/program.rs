@@ -150,17 +150,9 @@ impl Program {
 
     /// `op` of `operands`, giving `dtype`.
     pub fn apply(&mut self, level: Level, op: Op, dtype: DType, operands: &[Value]) -> Result<Value> {
-        if operands.len() != op.arity() {
-            return Err(Error::Invalid(format!("{op:?} takes {} operands, not {}", op.arity(), operands.len())));
-        }
-        if !op.supports(dtype) {
-            return Err(Error::Unsupported(dtype));
-        }
+        op.check(operands.len(), dtype, dtype)?;
         for &operand in operands {
-            let found = self.dtype_at(operand, level)?;
-            if found != dtype && op != Op::Cast {
-                return Err(Error::DTypeMismatch(found, dtype));
-            }
+            op.check(operands.len(), self.dtype_at(operand, level)?, dtype)?;
         }
         if op == Op::Cast
             && let Some(comparison) = self.comparison_behind(operands[0], dtype)
@@ -186,9 +178,7 @@ impl Program {
     pub fn reduce(&mut self, op: ReduceOp, fold: Fold, value: Value) -> Result<Value> {
         self.set_fold(fold)?;
         let dtype = self.dtype_at(value, Level::Full)?;
-        if !Op::Binary(op.combiner()).supports(dtype) {
-            return Err(Error::Unsupported(dtype));
-        }
+        Op::Binary(op.combiner()).check(2, dtype, dtype)?;
         Ok(self.push(Definition::Reduce(op), dtype, Level::Reduced, &[value]))
     }
 

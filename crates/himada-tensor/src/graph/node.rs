@@ -98,7 +98,7 @@ pub(crate) struct Node {
 
 impl Node {
     pub fn ready(dtype: DType, storage: Storage) -> Arc<Self> {
-        let len = storage.len() / dtype.size();
+        let len = storage.len() >> dtype.size().ilog2();
         Arc::new(Self { outcome: Ok(storage).into(), ..Self::blank(dtype, len) })
     }
 

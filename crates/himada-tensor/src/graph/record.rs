@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use himada_core::config;
 use himada_kernels::Dims;
-use himada_kernels::block::{Fold, Generator, Op, Pattern};
+use himada_kernels::block::{Fold, Generator, Op, Pattern, direct};
 use smallvec::SmallVec;
 
 use super::backlog;
 use super::node::{Burden, Expression, Node, Operand, Producer, Production};
+use crate::storage::Storage;
 use crate::{DType, Layout, ReduceOp, Result, Scalar, Tensor};
 
 /// The weight of an array that a pending node keeps alive; an op weighs one.
@@ -27,6 +28,10 @@ const TRANSPOSE_LEN: usize = 1024;
 /// A producer with a shorter output runs at once: an epilogue would save less than waiting costs.
 const EPILOGUE_LEN: usize = 4096;
 
+/// An op over at most this many elements runs at once, if its operands are ready. Recording and
+/// planning it would cost about as much as the pass over memory that fusion saves.
+const EAGER_LEN: usize = 2048;
+
 /// An operand of an elementwise op.
 pub(crate) enum Argument {
     Tensor(Tensor),
@@ -34,8 +39,46 @@ pub(crate) enum Argument {
     Scalar(Scalar),
 }
 
+impl Argument {
+    #[inline]
+    fn tensor(&self) -> Option<&Tensor> {
+        if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
+    }
+}
+
+/// The result of `expression`, if it is short and needs nothing that is pending.
+fn compute_now(dtype: DType, len: usize, expression: &Expression) -> Result<Option<Storage>> {
+    let positions = if let Expression::Reduce(_, fold, _) = expression { len * fold.rows } else { len };
+    if positions > EAGER_LEN {
+        return Ok(None);
+    }
+    let (mut operands, mut from) = ([direct::Operand::Constant(Scalar::Int(0)); 3], dtype);
+    for (operand, slot) in expression.operands().iter().zip(&mut operands) {
+        let (node, pattern) = match operand {
+            Operand::Constant(value) => {
+                *slot = direct::Operand::Constant(*value);
+                continue;
+            }
+            Operand::Aligned(node) => (node, None),
+            Operand::Strided(node, pattern) => (node, Some(&**pattern)),
+        };
+        let Some(storage) = node.storage() else { return Ok(None) };
+        (*slot, from) = (direct::Operand::Stored(storage, pattern), node.dtype);
+    }
+    let mut out = Storage::new(len * dtype.size())?;
+    match expression {
+        Expression::Map(op, own) => direct::apply(*op, from, dtype, &operands[..own.len()], &mut out)?,
+        Expression::Reduce(op, fold, _) => direct::reduce(*op, dtype, *fold, operands[0], &mut out)?,
+        Expression::Generate(_) | Expression::Produce(_) => return Ok(None),
+    }
+    Ok(Some(out))
+}
+
 /// Adds a node for `expression` to the graph.
 fn record(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>> {
+    if let Some(storage) = compute_now(dtype, len, &expression)? {
+        return Ok(Node::ready(dtype, storage));
+    }
     let (mut burden, mut stage) = (Burden { weight: 1, depth: 1 }, 0);
     let operands = expression.operands();
     for (index, operand) in operands.iter().enumerate() {
@@ -114,20 +157,36 @@ impl Tensor {
         })
     }
 
-    /// Records `op`, giving `dtype`, of arguments that broadcast together. The op must support their types.
-    pub(crate) fn map<const N: usize>(op: Op, dtype: DType, arguments: [Argument; N]) -> Result<Self> {
-        fn layouts(arguments: &[Argument]) -> impl Iterator<Item = &Layout> + Clone {
-            arguments.iter().filter_map(|argument| {
-                if let Argument::Tensor(tensor) = argument { Some(&tensor.layout) } else { None }
-            })
-        }
+    /// Whether the tensor is all of its node, in row-major order.
+    #[inline]
+    fn is_whole(&self) -> bool {
+        self.len() == self.node.len && self.layout.offset() == 0 && self.layout.is_contiguous()
+    }
 
-        let mut arguments = arguments;
+    /// Records `op`, giving `dtype`, of `arguments`, which broadcast together and include a tensor.
+    /// The op must support their types.
+    pub(crate) fn map<const N: usize>(op: Op, dtype: DType, arguments: [Argument; N]) -> Result<Self> {
+        let mut tensors = arguments.iter().filter_map(Argument::tensor);
+        let first = tensors.next().expect("an op has a tensor argument");
+        let len = first.node.len;
+        if len < 2 || !first.is_whole() || !tensors.all(|other| other.shape() == first.shape() && other.is_whole()) {
+            return Self::map_views(op, dtype, arguments.into_iter().collect());
+        }
+        // The common case needs no planning of the layout.
+        let (layout, mut operands) = (first.layout.clone(), SmallVec::new());
+        for argument in arguments {
+            operands.push(match argument {
+                Argument::Scalar(value) => Operand::Constant(value),
+                Argument::Tensor(tensor) => Operand::Aligned(tensor.node),
+            });
+        }
+        Ok(Self { node: record(dtype, len, Expression::Map(op, operands))?, layout })
+    }
+
+    fn map_views(op: Op, dtype: DType, mut arguments: SmallVec<[Argument; 3]>) -> Result<Self> {
         let mut shape = Dims::new();
-        for layout in layouts(&arguments) {
-            if shape.as_slice() != layout.shape() {
-                shape = Layout::broadcast_shapes(&shape, layout.shape())?;
-            }
+        for tensor in arguments.iter().filter_map(Argument::tensor) {
+            shape = Layout::broadcast_shapes(&shape, tensor.shape())?;
         }
         if shape.contains(&0) {
             return Self::full(&shape, false, dtype);
@@ -139,7 +198,7 @@ impl Tensor {
                 tensor.layout = tensor.layout.clone().broadcast(&shape)?;
             }
         }
-        let order = result_order(shape.len(), layouts(&arguments));
+        let order = result_order(shape.len(), arguments.iter().filter_map(Argument::tensor).map(Self::layout));
         let layout = Layout::dense(&shape, order.iter().copied())?;
         let len = order.iter().map(|&axis| shape[axis]).product();
 

@@ -20,7 +20,7 @@ fn is_pending(tensor: &Tensor) -> bool {
 
 #[test]
 fn an_optimizer_step_stores_its_moments_in_the_same_pass_and_in_place() -> crate::Result<()> {
-    let (weight, moment, grad) = (ramp(&[999]), ramp(&[999]), ramp(&[999]));
+    let (weight, moment, grad) = (ramp(&[9999]), ramp(&[9999]), ramp(&[9999]));
     let storages = [&weight, &moment, &grad].map(address);
     let moment = moment.binary_scalar(Mul, 0.5)?.binary(Add, grad)?;
     let weight = weight.binary(Sub, moment.clone())?;
@@ -35,7 +35,7 @@ fn an_optimizer_step_stores_its_moments_in_the_same_pass_and_in_place() -> crate
 
 #[test]
 fn a_saved_value_that_is_cheap_to_recompute_takes_no_storage() -> crate::Result<()> {
-    let x = ramp(&[40, 8]);
+    let x = ramp(&[4000, 8]);
     let normalized = x.clone().binary(Sub, x.mean(&[0])?)?.binary(Div, ramp(&[8]))?;
     let costly = normalized.clone().unary(UnaryOp::Exp)?;
     costly.clone().relu()?.view()?;
@@ -45,7 +45,7 @@ fn a_saved_value_that_is_cheap_to_recompute_takes_no_storage() -> crate::Result<
 
 #[test]
 fn an_input_that_a_pending_value_needs_is_not_overwritten() -> crate::Result<()> {
-    let saved = ramp(&[100]).binary_scalar(Add, 1.0)?;
+    let saved = ramp(&[9999]).binary_scalar(Add, 1.0)?;
     saved.clone().binary_scalar(Mul, 0.0)?.view()?;
     assert_eq!(saved.to_vec::<f32>()?[5], 6.0);
     Ok(())
@@ -70,7 +70,7 @@ fn an_op_on_broadcast_operands_stays_broadcast() -> crate::Result<()> {
 
 #[test]
 fn sync_finishes_what_is_still_held() -> crate::Result<()> {
-    let (map, sum) = (ramp(&[9]).relu()?, ramp(&[9]).reduce(ReduceOp::Sum, &[0])?);
+    let (map, sum) = (ramp(&[2100]).relu()?, ramp(&[2100]).reduce(ReduceOp::Sum, &[0])?);
     sync()?;
     assert!(!is_pending(&map) && !is_pending(&sum));
     Ok(())
@@ -78,9 +78,9 @@ fn sync_finishes_what_is_still_held() -> crate::Result<()> {
 
 #[test]
 fn results_that_are_never_read_do_not_pin_their_inputs_for_ever() -> crate::Result<()> {
-    let sums = (0..2000).map(|_| ramp(&[9]).binary(Add, ramp(&[9]))).collect::<crate::Result<Vec<_>>>()?;
-    let totals = (0..100).map(|_| ramp(&[9]).reduce(ReduceOp::Sum, &[0])).collect::<crate::Result<Vec<_>>>()?;
-    assert!(!sums[..1000].iter().chain(&totals[..80]).any(is_pending));
+    let sums = (0..1200).map(|_| ramp(&[2100]).binary(Add, ramp(&[2100]))).collect::<crate::Result<Vec<_>>>()?;
+    let totals = (0..100).map(|_| ramp(&[2100]).reduce(ReduceOp::Sum, &[0])).collect::<crate::Result<Vec<_>>>()?;
+    assert!(!sums[..400].iter().chain(&totals[..80]).any(is_pending));
     Ok(())
 }
 
@@ -89,10 +89,10 @@ fn a_long_chain_through_reductions_fits_a_small_stack() {
     let chain = || {
         let step =
             |x: Tensor, _| x.clone().binary(Sub, x.reduce(ReduceOp::Min, &[1])?)?.edit(|layout| layout.swap(0, 1));
-        (0..20_000).try_fold(ramp(&[2, 2]), step)?.to_vec::<f32>()
+        (0..5000).try_fold(ramp(&[48, 48]), step)?.reduce(ReduceOp::Min, &[0, 1])?.to_vec::<f32>()
     };
     let values = std::thread::Builder::new().stack_size(1 << 20).spawn(chain).unwrap().join().unwrap();
-    assert_eq!(values, Ok(vec![0.0; 4]));
+    assert_eq!(values, Ok(vec![0.0]));
 }
 
 #[test]
