@@ -5,6 +5,7 @@
 
 mod attention;
 pub mod block;
+pub mod conv;
 mod copy;
 mod ctc;
 mod dtype;
@@ -17,12 +18,14 @@ pub mod math;
 pub mod memory;
 mod number;
 mod packed;
+pub mod pool;
 pub mod quant;
 pub mod resample;
 pub mod simd;
 pub mod threads;
 mod view;
 mod walk;
+mod window;
 
 pub use attention::{Attention, AttentionOptions};
 pub use copy::{concat, copy};

@@ -30,7 +30,7 @@ pub(crate) use {
     matrix::{Matrix, MatrixMut, Window, chunks},
     pack::{copy, pack, packed_len},
     scratch::Scratch,
-    serial::multiply,
+    serial::{add, multiply},
     source::{Input, Operand, Source, Storage},
     tile::{Panels, Start, TileShape, multiply_panels},
 };

@@ -139,7 +139,7 @@ fn row_blocks(rows: usize) -> impl Iterator<Item = Range<usize>> {
 }
 
 /// `sums += terms`.
-pub(super) fn add<T: Lane>(sums: &mut [T], terms: &[T]) {
+pub(crate) fn add<T: Lane>(sums: &mut [T], terms: &[T]) {
     vectorized(
         #[inline(always)]
         || sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = sum.plus(term)),

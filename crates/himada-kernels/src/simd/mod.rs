@@ -5,6 +5,7 @@
 //! calls on vectors must be `#[inline(always)]`. One that is not still gives right results, slowly.
 
 mod lane;
+mod real;
 mod square;
 mod transpose;
 mod vector;
@@ -13,6 +14,7 @@ use himada_core::{Isa, config};
 use pulp::Simd;
 
 pub use lane::Lane;
+pub(crate) use real::{Real, Reals};
 pub use square::{SquareRow, transpose_square};
 pub(crate) use transpose::{SQUARE, transpose_block};
 pub use vector::{F32s, Mask, U32s};

@@ -4,12 +4,14 @@
 
 mod activation;
 mod assemble;
+mod conv;
 pub(crate) mod deform;
 mod elementwise;
 mod fft;
 mod index;
 mod lanes;
 mod matmul;
+mod pool;
 pub(crate) mod random;
 mod reduce;
 mod resample;

@@ -1,0 +1,103 @@
+//! The ways to compute a convolution, what each can do, and the choice among them.
+//!
+//! The choice depends on the shapes and the tier alone, so it never changes a result's bits from one
+//! call to the next.
+
+use super::job::{Correlation, Geometry, WeightGradient};
+use super::winograd::Scheme;
+use super::{depthwise, direct, winograd};
+use crate::gemm::TileShape;
+use crate::simd::Real;
+use crate::window::Slide;
+use crate::{DType, Result};
+
+/// A way to compute a convolution and its gradients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// A matrix product with the windows, which are gathered a block at a time. Computes anything.
+    Direct,
+    /// A plain matrix product, for a kernel of size 1 without stride or padding.
+    Pointwise,
+    /// Vectors of channels, for groups of one input channel and one output channel.
+    Depthwise,
+    /// Winograd's F(2x2, 3x3), for f32 and a 3x3 kernel without stride, dilation or groups. It has
+    /// 2.25 times fewer products than the direct method.
+    Winograd2x2,
+    /// Winograd's F(4x4, 3x3), for the same. It has 4 times fewer products.
+    Winograd4x4,
+}
+
+impl Algorithm {
+    /// Every algorithm.
+    pub const ALL: [Self; 5] = [Self::Direct, Self::Pointwise, Self::Depthwise, Self::Winograd2x2, Self::Winograd4x4];
+
+    pub(super) fn supports(self, geometry: &Geometry, dtype: DType) -> bool {
+        let [depth, rows, columns] = geometry.slides;
+        let is_plain = |slide: Slide, taps: usize| [slide.taps, slide.stride, slide.dilation] == [taps, 1, 1];
+        let is_flat = is_plain(depth, 1) && depth.sources == depth.targets;
+        matches!(dtype, DType::F32 | DType::F64)
+            && match self {
+                Self::Direct => true,
+                Self::Pointwise => geometry.is_pointwise(),
+                Self::Depthwise => geometry.sources == 1 && geometry.targets == 1,
+                Self::Winograd2x2 | Self::Winograd4x4 => {
+                    dtype == DType::F32 && geometry.groups == 1 && is_flat && is_plain(rows, 3) && is_plain(columns, 3)
+                }
+            }
+    }
+
+    pub(super) fn fastest(geometry: &Geometry, dtype: DType) -> Self {
+        let supported = |algorithm: &Self| algorithm.supports(geometry, dtype);
+        let by_cost = [Self::Direct, Self::Winograd2x2, Self::Winograd4x4].into_iter().filter(supported);
+        let cheapest = || by_cost.min_by_key(|algorithm| algorithm.cost(geometry)).unwrap_or(Self::Direct);
+        [Self::Depthwise, Self::Pointwise].into_iter().find(supported).unwrap_or_else(cheapest)
+    }
+
+    /// The side of a Winograd tile.
+    fn tile_side(self) -> Option<usize> {
+        match self {
+            Self::Winograd2x2 => Some(2),
+            Self::Winograd4x4 => Some(4),
+            _ => None,
+        }
+    }
+
+    /// About the cycles that one pass of a 3x3 layer takes in f32.
+    fn cost(self, geometry: &Geometry) -> usize {
+        let lanes = TileShape::of::<f32>().lanes;
+        let [sources, targets] = [geometry.sources, geometry.targets].map(|size| size.div_ceil(lanes) as f64);
+        // Each step multiplies a row of the source's channels by one matrix, and moves the vectors on both sides.
+        let (steps, matrices, moves) = match self.tile_side() {
+            None => (geometry.pixels() as f64 * 9.0, 9.0, 1.5 * sources + 2.0),
+            Some(side) => {
+                let points = ((side + 2) * (side + 2)) as f64;
+                (winograd::tile_count(geometry, side) as f64 * points, points, 2.5 * (sources + targets) + 4.0)
+            }
+        };
+        let matrix = geometry.sources as f64 * targets;
+        (steps * (0.55 * matrix + moves) + matrices * (2.5 * matrix + 100.0)) as usize
+    }
+
+    /// The transforms of a Winograd algorithm. They are compiled for f32 only.
+    fn scheme<T: Real>(self) -> Option<Scheme<T>> {
+        if const { matches!(T::DTYPE, DType::F32) } { self.tile_side().map(Scheme::with_side) } else { None }
+    }
+
+    pub(super) fn correlate<T: Real>(self, job: &Correlation<T>, out: &mut [T]) -> Result<()> {
+        match (self, self.scheme()) {
+            (_, Some(scheme)) => winograd::correlate(&scheme, job, out),
+            (Self::Depthwise, _) => depthwise::correlate(job, out),
+            (Self::Pointwise, _) => direct::pointwise(job, out),
+            _ => direct::correlate(job, out),
+        }
+    }
+
+    pub(super) fn weight_gradient<T: Real>(self, job: &WeightGradient<T>, out: &mut [T]) -> Result<()> {
+        match (self, self.scheme()) {
+            (_, Some(scheme)) => winograd::weight_gradient(&scheme, job, out),
+            (Self::Depthwise, _) => depthwise::weight_gradient(job, out),
+            _ => direct::weight_gradient(job, out),
+        }
+    }
+}

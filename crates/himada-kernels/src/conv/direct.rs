@@ -1,0 +1,173 @@
+//! Convolution as matrix products on the engine.
+//!
+//! The way back through a strided window falls into phases, one for each position modulo the
+//! stride. Each is a convolution of stride 1 with some of the taps, so no zero is multiplied.
+
+use smallvec::SmallVec;
+
+use super::job::{Correlation, Geometry, WeightGradient};
+use super::patches::Patches;
+use crate::gemm::{self, Input, Matrix, MatrixMut, Operand, Scratch, Start, Storage, TileShape, Window, chunks};
+use crate::memory::Buffer;
+use crate::simd::Real;
+use crate::threads::{self, SharedSlice};
+use crate::window::Phase;
+use crate::{Layout, Result, View, ViewMut, copy};
+
+/// The weights that are rearranged at a time, within L1.
+const STAGED_WEIGHTS: usize = 4096;
+/// The most pixels of a phase in one task: enough that packing the weights for each costs about 1%.
+const PHASE_PIXELS: usize = 240;
+
+/// A channels-last image as `[groups, pixels, channels]` matrices.
+fn by_group(groups: usize, pixels: usize, channels: usize) -> Result<Layout> {
+    Layout::dense(&[groups, pixels, channels], [1, 0, 2])
+}
+
+/// Writes the whole output from `[groups, pixels, depth]` and `[groups, depth, channels]` matrices.
+fn product<T: Real>(job: &Correlation<T>, left: Input<T>, right: Input<T>, out: &mut [T]) -> Result<()> {
+    let (groups, [_, written]) = (job.geometry.groups, job.channels());
+    let bias_layout = Layout::contiguous(&[groups, 1, written])?;
+    let bias = job.bias.map(|bias| Input { storage: Storage::Slice(bias), layout: &bias_layout });
+    let out = ViewMut::new(out, by_group(groups, left.layout.shape()[1], written)?)?;
+    gemm::product(left, right, bias, out.into(), job.epilogue)
+}
+
+pub(super) fn pointwise<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<()> {
+    let Geometry { groups, sources, targets, .. } = *job.geometry;
+    let weight = Layout::contiguous(&[groups, targets, sources])?;
+    let weight = if job.backward { weight } else { weight.swap(1, 2)? };
+    let source = by_group(groups, job.geometry.pixels(), job.channels()[0])?;
+    let left = Input { storage: Storage::Slice(job.source), layout: &source };
+    product(job, left, Input { storage: Storage::Slice(job.weight), layout: &weight }, out)
+}
+
+/// The target pixels that one phase along each axis writes.
+struct Part<'a, T> {
+    phases: [Phase; 3],
+    patches: Patches<'a, T>,
+    /// Where its taps start among those of all parts.
+    first_tap: usize,
+}
+
+/// The parts of a job, and the place of each of the window's taps when they are listed part by part.
+fn parts<'a, T: Real>(job: &Correlation<'a, T>) -> (SmallVec<[Part<'a, T>; 4]>, SmallVec<[usize; 16]>) {
+    let (slides, [sources, targets]) = (job.geometry.slides, job.channels());
+    let [depths, rows, columns] = slides.map(|slide| -> SmallVec<[Phase; 2]> {
+        if job.backward { slide.transposed().collect() } else { [slide.whole()].into_iter().collect() }
+    });
+    let (mut parts, mut taps) = (SmallVec::new(), SmallVec::new());
+    for (&depth, &row) in depths.iter().flat_map(|depth| rows.iter().map(move |row| (depth, row))) {
+        for &column in &columns {
+            let phases = [depth, row, column];
+            let geometry = Geometry { sources, targets, slides: phases.map(|phase| phase.slide), ..*job.geometry };
+            parts.push(Part { phases, patches: Patches { geometry, source: job.source }, first_tap: taps.len() });
+            for row in depth.taps().flat_map(|z| row.taps().map(move |y| z * slides[1].taps + y)) {
+                taps.extend(column.taps().map(|x| row * slides[2].taps + x));
+            }
+        }
+    }
+    (parts, taps)
+}
+
+/// The weight as `[group, tap, read channel, written channel]`, with the given taps.
+fn arrange<T: Real>(job: &Correlation<T>, taps: &[usize]) -> Result<Buffer<T>> {
+    let (groups, all_taps, [read, written]) = (job.geometry.groups, job.geometry.taps(), job.channels());
+    let mut arranged = Buffer::new(groups * taps.len() * read * written)?;
+    let width = written.min(64);
+    let height = (STAGED_WEIGHTS / (all_taps * width)).next_multiple_of(8).max(8).min(read);
+    let (blocks, cost, shared) = (read.div_ceil(height), arranged.len(), SharedSlice::new(&mut arranged));
+    threads::for_ranges(groups * blocks, cost, &|tasks| {
+        let mut staged = Scratch::new(height * all_taps * width);
+        for (group, first) in tasks.map(|task| (task / blocks, task % blocks * height)) {
+            let rows = first..read.min(first + height);
+            for columns in chunks(written, width) {
+                job.stage(group, [rows.clone(), columns.clone()], &mut staged, width);
+                for (place, &tap) in taps.iter().enumerate() {
+                    let shape = [rows.len(), columns.len()];
+                    let origin = ((group * taps.len() + place) * read + first) * written + columns.start;
+                    // SAFETY: these channels of this group belong to this task.
+                    let out = unsafe {
+                        MatrixMut::from_raw(shared.as_ptr(), Window { origin, ..Window::row_major(shape, written) })
+                    };
+                    gemm::copy(Matrix::row_major(&staged[tap * width..], shape, all_taps * width), out);
+                }
+            }
+        }
+    });
+    Ok(arranged)
+}
+
+pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<()> {
+    let (groups, [read, written]) = (job.geometry.groups, job.channels());
+    let (parts, taps) = parts(job);
+    let weights = arrange(job, &taps)?;
+    if let [part] = &*parts
+        && !taps.is_empty()
+    {
+        let left = Input { storage: Storage::Source(&part.patches), layout: &part.patches.layout()? };
+        let layout = &Layout::contiguous(&[groups, taps.len() * read, written])?;
+        return product(job, left, Input { storage: Storage::Slice(&weights), layout }, out);
+    }
+
+    // A task takes the same share of each part, so that they find each other's sources in cache.
+    let cost =
+        (out.len() / parts.len()).saturating_mul(taps.len() * read) / TileShape::of::<T>().lanes / 2 + out.len() / 4;
+    let shares = parts[0].patches.geometry.pixels().div_ceil(PHASE_PIXELS).next_power_of_two();
+    let out = SharedSlice::new(out);
+    threads::for_ranges(shares * parts.len(), cost, &|tasks| {
+        for task in tasks {
+            let part = &parts[task % parts.len()];
+            let pixels = threads::share(part.patches.geometry.pixels(), shares, task / parts.len());
+            let mut sums = Scratch::new(pixels.len() * groups * written);
+            let depth = part.patches.window(0).shape[1];
+            if depth == 0 || job.bias.is_some() {
+                job.start_from_bias(&mut sums);
+            }
+            for group in (0..groups).filter(|_| depth > 0 && !pixels.is_empty()) {
+                let window = part.patches.window(group).block(pixels.clone(), 0..depth);
+                let weights = &weights[(group * taps.len() + part.first_tap) * read * written..];
+                gemm::multiply(
+                    Operand { storage: Storage::Source(&part.patches), window },
+                    Matrix::row_major(weights, [depth, written], written).into(),
+                    if job.bias.is_some() { Start::Output } else { Start::Zero },
+                    MatrixMut::row_major(&mut sums[group * written..], [pixels.len(), written], groups * written),
+                );
+            }
+            let runs = || {
+                part.patches.geometry.positions(pixels.start).take(pixels.len()).map(|(image, position)| {
+                    let place = |place: usize, axis: usize| {
+                        place * job.geometry.slides[axis].sources + part.phases[axis].target(position[axis])
+                    };
+                    let offset = (0..3).fold(image, place) * groups * written;
+                    // SAFETY: parts have pixels of their own, and these of this part belong to this task.
+                    (offset, unsafe { out.slice_mut(offset..offset + groups * written) })
+                })
+            };
+            runs().zip(sums.chunks(groups * written)).for_each(|((_, run), sums)| run.copy_from_slice(sums));
+            job.finish_runs(runs());
+        }
+    });
+    Ok(())
+}
+
+pub(super) fn weight_gradient<T: Real>(job: &WeightGradient<T>, out: &mut [T]) -> Result<()> {
+    let (Geometry { groups, sources, targets, .. }, taps) = (*job.geometry, job.geometry.taps());
+    let (pixels, patches) = (job.geometry.pixels(), Patches { geometry: *job.geometry, source: job.source });
+    let (storage, layout) = match job.geometry.is_pointwise() {
+        true => (Storage::Slice(job.source), by_group(groups, pixels, sources)?),
+        false => (Storage::Source(&patches), patches.layout()?),
+    };
+    let multiply = |out: &mut [T]| {
+        let left =
+            Input { storage: Storage::Slice(job.gradient), layout: &by_group(groups, pixels, targets)?.swap(1, 2)? };
+        let out = ViewMut::contiguous(out, &[groups, targets, taps * sources])?;
+        gemm::product(left, Input { storage, layout: &layout }, None, out.into(), None)
+    };
+    if taps == 1 || sources == 1 {
+        return multiply(out);
+    }
+    let (mut by_tap, shape) = (Buffer::new(out.len())?, [groups * targets, sources, taps]);
+    multiply(&mut by_tap)?;
+    copy(&View::new(&by_tap, Layout::dense(&shape, [0, 2, 1])?)?.into(), ViewMut::contiguous(out, &shape)?.into())
+}

@@ -1,0 +1,146 @@
+//! What an algorithm is given: dense operands, none of them empty.
+//!
+//! Images are channels-last. The weight is row-major `[groups, targets, sources, taps]`.
+
+use std::ops::Range;
+
+use crate::gemm::{self, Epilogue, Matrix, MatrixMut, Window};
+use crate::memory::Buffer;
+use crate::simd::Real;
+use crate::window::Slide;
+use crate::{Result, threads};
+
+/// The most partial sums that a weight gradient is cut into: a task for each of 64 cores.
+pub(super) const MOST_PARTS: usize = 64;
+
+/// A convolution from the image that its window slides over to the image of the windows' sums.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Geometry {
+    pub batch: usize,
+    pub groups: usize,
+    /// The channels of one group in the source.
+    pub sources: usize,
+    /// The channels of one group in the target.
+    pub targets: usize,
+    pub slides: [Slide; 3],
+}
+
+impl Geometry {
+    pub fn taps(&self) -> usize {
+        self.slides.iter().map(|slide| slide.taps).product()
+    }
+
+    /// The pixels in all of the target's images.
+    pub fn pixels(&self) -> usize {
+        self.batch * self.slides.iter().map(|slide| slide.targets).product::<usize>()
+    }
+
+    /// The image and the position in it of each target pixel, from the `first` on, without end.
+    #[inline(always)]
+    pub fn positions(&self, first: usize) -> impl Iterator<Item = (usize, [usize; 3])> + use<> {
+        let [depth, height, width] = self.slides.map(|slide| slide.targets);
+        let (row, plane) = (first / width, first / width / height);
+        let start = (plane / depth, [plane % depth, row % height, first % width]);
+        std::iter::successors(Some(start), move |&(image, [z, y, x])| {
+            Some(match () {
+                _ if x + 1 < width => (image, [z, y, x + 1]),
+                _ if y + 1 < height => (image, [z, y + 1, 0]),
+                _ if z + 1 < depth => (image, [z + 1, 0, 0]),
+                _ => (image + 1, [0; 3]),
+            })
+        })
+    }
+
+    /// Whether there is no product to sum.
+    pub fn is_empty(&self) -> bool {
+        [self.pixels(), self.sources, self.targets].contains(&0) || self.slides.iter().any(|slide| slide.sources == 0)
+    }
+
+    /// Whether each target pixel reads just the source pixel at its own place.
+    pub fn is_pointwise(&self) -> bool {
+        let is_identity = |slide: &Slide| slide.sources == slide.targets && (slide.stride == 1 || slide.targets == 1);
+        self.slides.iter().all(|slide| slide.taps == 1 && slide.padding == 0 && is_identity(slide))
+    }
+}
+
+/// One image from the other and the weight.
+#[derive(Clone, Copy)]
+pub(super) struct Correlation<'a, T> {
+    pub geometry: &'a Geometry,
+    /// Whether this runs from the geometry's target to its source.
+    pub backward: bool,
+    pub source: &'a [T],
+    pub weight: &'a [T],
+    pub bias: Option<&'a [T]>,
+    pub epilogue: Option<&'a dyn Epilogue>,
+}
+
+impl<T: Real> Correlation<'_, T> {
+    /// The channels of one group in the image that is read, and in the one that is written.
+    pub fn channels(&self) -> [usize; 2] {
+        let Geometry { sources, targets, .. } = *self.geometry;
+        if self.backward { [targets, sources] } else { [sources, targets] }
+    }
+
+    /// Writes a block of one group's weight as `[read channel, tap, written channel]`, with rows `stride` apart.
+    pub fn stage(&self, group: usize, [read, written]: [Range<usize>; 2], out: &mut [T], stride: usize) {
+        let (Geometry { sources, targets, .. }, taps) = (*self.geometry, self.geometry.taps());
+        let row_len = sources * taps;
+        let rows = Matrix::row_major(&self.weight[group * targets * row_len..], [targets, row_len], row_len);
+        let mut out = MatrixMut::row_major(out, [read.len() * taps, written.len()], stride);
+        if !self.backward {
+            gemm::copy(rows.block(written, read.start * taps..read.end * taps).transposed(), out);
+        } else if taps == 1 {
+            gemm::copy(rows.block(read, written), out);
+        } else {
+            for (index, channel) in read.enumerate() {
+                let origin = channel * row_len + written.start * taps;
+                let kernels = Window { origin, ..Window::row_major([written.len(), taps], taps) };
+                let out = out.block(index * taps..(index + 1) * taps, 0..written.len());
+                gemm::copy(Matrix::new(rows.data(), kernels.transposed()), out);
+            }
+        }
+    }
+
+    /// Writes the bias, or zeros, to whole pixels.
+    pub fn start_from_bias(&self, pixels: &mut [T]) {
+        match self.bias {
+            Some(bias) => pixels.chunks_exact_mut(bias.len()).for_each(|pixel| pixel.copy_from_slice(bias)),
+            None => pixels.fill(T::zero()),
+        }
+    }
+
+    /// Hands runs of the output that have their final values, each with its offset, to the epilogue.
+    pub fn finish_runs<'a>(&self, runs: impl Iterator<Item = (usize, &'a mut [T])>) {
+        if let Some(epilogue) = self.epilogue {
+            epilogue.apply(&mut runs.map(|(offset, run)| (offset, bytemuck::cast_slice_mut(run))));
+        }
+    }
+
+    /// [`finish_runs`](Self::finish_runs) for one run.
+    pub fn finish(&self, offset: usize, run: &mut [T]) {
+        self.finish_runs(std::iter::once((offset, run)));
+    }
+}
+
+/// The gradient of the weight from the source and the gradient of the target.
+pub(super) struct WeightGradient<'a, T> {
+    pub geometry: &'a Geometry,
+    pub source: &'a [T],
+    pub gradient: &'a [T],
+}
+
+/// Lets `fill` write `parts` arrays as long as `out`, one after another, and writes their sum to `out`.
+pub(super) fn sum_of_parts<T: Real>(out: &mut [T], parts: usize, fill: &dyn Fn(&mut [T])) -> Result<()> {
+    if parts == 1 {
+        fill(out);
+        return Ok(());
+    }
+    let (len, mut partials) = (out.len(), Buffer::new(parts * out.len())?);
+    fill(&mut partials);
+    threads::for_chunks(out, 1, partials.len() / 2, &|range, out| {
+        out.copy_from_slice(&partials[range.clone()]);
+        partials.chunks(len).skip(1).for_each(|partial| gemm::add(out, &partial[range.clone()]));
+    });
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! Winograd's convolution for 3x3 kernels: forward, and both gradients.
+//!
+//! Tiles of the image and the kernels are transformed to squares of points. At each point the
+//! channels are then mixed by one matrix product, and the sums are transformed back. All three steps
+//! run on one block of tiles at a time, so the transformed image never exists whole.
+//!
+//! The transforms subtract neighbours, which turns an infinity into NaNs all over its tile. So a
+//! result that is not finite is thrown away and computed by the direct method.
+
+mod correlate;
+mod gradient;
+mod squares;
+mod transform;
+
+pub(super) use correlate::correlate;
+pub(super) use gradient::weight_gradient;
+
+use self::squares::{Convert, Gather, Scatter, Spacing, Tiling, convert, gather, scatter};
+use self::transform::{Input, Kernel, KernelGradient, Output, OutputGradient, Transform};
+use super::job::Geometry;
+use crate::simd::Real;
+use crate::window::Slide;
+
+/// One tile size, with its loops. Everything above them is compiled once for both sizes.
+pub(super) struct Scheme<T> {
+    side: usize,
+    input: fn(Gather<T>),
+    kernel: fn(Convert<T>),
+    output: unsafe fn(Scatter<T>) -> bool,
+    output_gradient: fn(Gather<T>),
+    kernel_gradient: fn(Convert<T>),
+}
+
+impl<T: Real> Scheme<T> {
+    /// The scheme for tiles of side 2 or 4.
+    pub fn with_side(side: usize) -> Self {
+        if side == 2 { Self::new::<2, 4>() } else { Self::new::<4, 6>() }
+    }
+
+    fn new<const M: usize, const N: usize>() -> Self
+    where
+        Input: Transform<N, N>,
+        Kernel: Transform<3, N>,
+        Output: Transform<N, M>,
+        OutputGradient: Transform<M, N>,
+        KernelGradient: Transform<N, 3>,
+    {
+        Self {
+            side: M,
+            input: gather::<T, Input, N, N>,
+            kernel: convert::<T, Kernel, 3, N>,
+            output: scatter::<T, Output, N, M>,
+            output_gradient: gather::<T, OutputGradient, M, N>,
+            kernel_gradient: convert::<T, KernelGradient, N, 3>,
+        }
+    }
+
+    fn points(&self) -> usize {
+        (self.side + 2) * (self.side + 2)
+    }
+
+    /// An array that has a `[rows, stride]` matrix for each point, and its length. The matrices are an
+    /// odd number of cache lines apart, so that the points of a square fall in different sets.
+    fn matrices(&self, rows: usize, stride: usize) -> (Spacing, usize) {
+        let line = 64 / size_of::<T>();
+        let point = ((rows * stride).div_ceil(line) | 1) * line;
+        (Spacing { square: stride, point }, point * self.points())
+    }
+}
+
+fn tiling(batch: usize, [depth, rows, columns]: [Slide; 3], side: usize) -> Tiling {
+    Tiling { images: batch * depth.targets, grid: [rows, columns].map(|slide| slide.targets.div_ceil(side)), side }
+}
+
+/// The tiles of `side` that cover the target.
+pub(super) fn tile_count(geometry: &Geometry, side: usize) -> usize {
+    tiling(geometry.batch, geometry.slides, side).len()
+}
+
+pub(crate) fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}

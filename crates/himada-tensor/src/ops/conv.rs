@@ -1,0 +1,86 @@
+//! Convolution and transposed convolution, with their gradients.
+//!
+//! Images come out channels-last behind their usual shape, so that the next layer reads them as they
+//! are. Half types are widened to f32 and rounded once.
+
+use himada_kernels::conv::{ConvOptions, Convolution};
+use himada_kernels::{Dims, Epilogue};
+
+use crate::graph::Producer;
+use crate::{AnyView, AnyViewMut, DType, Error, Layout, ReduceOp, Result, Tensor};
+
+/// Its inputs are the image, the weight and perhaps a bias.
+struct Forward(Convolution);
+
+impl Producer for Forward {
+    fn run(&self, inputs: &[AnyView], out: AnyViewMut, epilogue: Option<&dyn Epilogue>) -> Result<()> {
+        self.0.forward(&inputs[0], &inputs[1], inputs.get(2), out, epilogue)
+    }
+}
+
+/// Its inputs are the gradient of the output and the weight.
+struct InputGradient(Convolution);
+
+impl Producer for InputGradient {
+    fn run(&self, inputs: &[AnyView], out: AnyViewMut, epilogue: Option<&dyn Epilogue>) -> Result<()> {
+        self.0.input_gradient(&inputs[1], &inputs[0], out, epilogue)
+    }
+}
+
+impl Tensor {
+    /// The convolution of this `[batch, channels, spatial..]` image, which has 1 to 3 spatial axes, with
+    /// `[outputs, channels / groups, kernel..]` weights, plus an `[outputs]` bias. When the options say
+    /// that it is transposed, the weights are `[channels, outputs / groups, kernel..]`.
+    pub fn conv(self, weight: Self, bias: Option<Self>, options: &ConvOptions) -> Result<Self> {
+        let conv = Convolution::new(self.shape(), weight.shape(), options)?;
+        let dtype = self.float_dtype(bias.iter().chain([&weight]))?;
+        bias.as_ref().map_or(Ok(()), |bias| conv.check_bias(bias.shape()))?;
+        let (layout, wide) = (Layout::channels_last(conv.output_shape())?, dtype.compute());
+        let bias = bias.map(|bias| bias.cast(wide)).transpose()?;
+        let inputs = [self.cast(wide)?, weight.cast(wide)?].into_iter().chain(bias);
+        Self::produce(wide, layout, inputs, Forward(conv))?.cast(dtype)
+    }
+
+    /// The gradient of the input of [`conv`](Self::conv).
+    pub fn conv_x_backward(x_shape: &[usize], weight: Self, output_grad: Self, options: &ConvOptions) -> Result<Self> {
+        let conv = Convolution::new(x_shape, weight.shape(), options)?;
+        let dtype = output_grad.float_dtype([&weight])?;
+        output_grad.check_gradient_of(conv.output_shape())?;
+        let inputs = [output_grad.cast(dtype.compute())?, weight.cast(dtype.compute())?];
+        Self::produce(dtype.compute(), Layout::channels_last(x_shape)?, inputs, InputGradient(conv))?.cast(dtype)
+    }
+
+    /// The gradient of the weight of [`conv`](Self::conv), stored in the order of the layout `weight`.
+    pub fn conv_weight_backward(x: Self, weight: &Layout, output_grad: Self, options: &ConvOptions) -> Result<Self> {
+        let conv = Convolution::new(x.shape(), weight.shape(), options)?;
+        let dtype = x.float_dtype([&output_grad])?;
+        output_grad.check_gradient_of(conv.output_shape())?;
+        let (x, output_grad) = (x.cast(dtype.compute())?, output_grad.cast(dtype.compute())?);
+        let (output_grad, x) = (output_grad.view()?, x.view()?);
+        let layout = Layout::dense(weight.shape(), weight.physical_order())?;
+        Self::build(dtype.compute(), layout, |out| conv.weight_gradient(&x, &output_grad, out))?.cast(dtype)
+    }
+
+    /// The gradient of the bias of [`conv`](Self::conv): the sum over every axis but the channels.
+    pub fn conv_bias_backward(output_grad: Self) -> Result<Self> {
+        let channels = output_grad.layout().size(1)?;
+        let others: Dims = (0..output_grad.rank()).filter(|&axis| axis != 1).collect();
+        output_grad.reduce(ReduceOp::Sum, &others)?.reshape(&[channels])
+    }
+
+    /// The dtype of this tensor and of `others`, which must be one float type.
+    pub(super) fn float_dtype<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Result<DType> {
+        match others.into_iter().find(|other| other.dtype() != self.dtype()) {
+            Some(other) => Err(Error::DTypeMismatch(self.dtype(), other.dtype())),
+            None if self.dtype().is_float() => Ok(self.dtype()),
+            None => Err(Error::Unsupported(self.dtype())),
+        }
+    }
+
+    pub(super) fn check_gradient_of(&self, output: &[usize]) -> Result<()> {
+        match self.shape() == output {
+            true => Ok(()),
+            false => Err(Error::shapes(self.shape(), output, "a gradient has the shape of the output")),
+        }
+    }
+}
