@@ -103,7 +103,7 @@ fn any_window_and_layout_match_plain_loops() {
 #[test]
 fn images_that_are_cut_among_threads_match_plain_loops() {
     let (rng, options) = (&mut StdRng::seed_from_u64(2), PoolOptions::new(&[3, 3], &[2, 2], &[1, 1]));
-    for input in [[1, 70, 45, 50], [40, 16, 15, 14]] {
+    for input in [[1usize, 70, 45, 50], [40, 16, 15, 14]] {
         let output = [input[2].div_ceil(2), input[3].div_ceil(2)];
         let windows: Vec<Window> = positions(&output).iter().map(|at| sliding(&input[2..], at, &options)).collect();
         check::<f32, i32>(&Pooling::new(&input, &output, &options).unwrap(), &windows, rng);
