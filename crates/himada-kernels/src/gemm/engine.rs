@@ -1,7 +1,7 @@
 //! A batch of products on all threads.
 //!
-//! A task computes one block of one output, over the whole depth or, where the outputs are too small
-//! to share, over one part of it. Tasks pack for themselves and never wait for each other.
+//! A task computes one block of one output, over the whole depth or one part of it.
+//! Tasks pack for themselves and never wait for each other.
 
 use std::ops::Range;
 
@@ -62,13 +62,13 @@ impl<T: Lane> Engine<'_, T> {
         let (shape, depth) = (self.batch.windows[OUT].shape, self.batch.windows[LEFT].shape[1]);
         let (products, len) = (self.batch.len(), shape[0] * shape[1]);
         let cost = self.method.cost([shape[0], shape[1], depth]).saturating_mul(products);
-        let (threads, parts) = (threads::count_for(cost), depth_parts(products * len, depth));
+        let (threads, parts) = (threads::count_for(cost), depth_parts(products, shape[0], self.batch.windows[RIGHT]));
         if threads == 1 && products * parts == 1 {
             // SAFETY: the only block of the only output.
             unsafe { self.compute(&self.batch.windows, shape.map(|size| 0..size)) };
             return Ok(());
         }
-        let grid = Grid::new(&self.method, shape, products * parts, threads);
+        let grid = Grid::new(&self.method, shape, depth / parts, products * parts, threads);
         if parts == 1 {
             for_tasks(products * grid.len(), cost, &|task| {
                 // SAFETY: each task has one block of one output, and a mutable view's positions are distinct.

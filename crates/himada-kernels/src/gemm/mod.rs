@@ -10,7 +10,9 @@
 
 #![allow(dead_code, reason = "the ways in for other kernels")]
 
+mod ahead;
 mod batch;
+mod blocked;
 mod engine;
 mod matrix;
 mod pack;

@@ -17,7 +17,13 @@ use crate::threads::share;
 pub(super) const ROW_BLOCK: usize = 48;
 /// The most blocks of depth that are added one after another. Longer sums are halved.
 pub(super) const RUN: usize = 64;
-/// The rows of a right operand that are streamed side by side.
+/// The depth of blocks whose cost lies in reading them: shallow blocks are wide, so a left operand is
+/// transposed less often and a right one is read in longer runs. On Zen 3, 128 to 256 do equally well.
+const SHALLOW_DEPTH: usize = 192;
+/// The most rows for which fetching the right operand ahead pays. On Zen 3 it gains 8% at 256 rows
+/// when that operand is out of cache, and loses 2% when it is in.
+const FETCHING_ROWS: usize = 384;
+/// The depth of blocks for a single strip, so that a large right operand is read nearly in memory order.
 const STREAMED_DEPTH: usize = 16;
 /// The least depth worth a task and a partial output of its own: adding that up then costs under 1%.
 const PART_DEPTH: usize = 1024;
@@ -32,8 +38,8 @@ const TASK_ROWS: usize = 1024;
 pub(super) enum Form {
     /// Register tiles on blocks that stay in cache.
     Blocked,
-    /// The same tiles for a few rows, on shallow blocks, so that a large right operand is read in memory order.
-    Streamed,
+    /// The same, with too few rows to hide the reading of a large right operand, unless it is fetched ahead.
+    Fetching,
     /// Vectors run along the depth: for a few rows, and a right operand with dense columns.
     Dots,
 }
@@ -59,21 +65,23 @@ impl Method {
         let (tile, caches) = (TileShape::of::<T>(), &HardwareDNA::get().caches);
         let (l1, l2) = (caches.l1d_or_typical() / size_of::<T>(), caches.l2_or_typical() / size_of::<T>());
         let (rows, [depth, columns]) = (left.shape[0], right.shape);
-        let (form, depth_block, column_block) = if suits_dots(rows, right, tile) {
-            (Form::Dots, even_block(depth, l1 / 4, 64), 4 * STREAMS)
-        } else if rows <= HEIGHT && right.has_dense_rows() && right.len() > l1 && columns > 4 * tile.width {
-            (
-                Form::Streamed,
-                STREAMED_DEPTH,
-                even_block(columns, (l1 / 2 / rows).next_multiple_of(tile.width), tile.width),
-            )
-        } else {
-            // A strip of the left operand takes a quarter of L1, and the panels take half of L2.
-            let depth_block = even_block(depth, l1 / 4 / HEIGHT, 8);
-            let limit = (l2 / 2 / depth_block.min(depth).max(128)).next_multiple_of(tile.width);
-            (Form::Blocked, depth_block, even_block(columns, limit, tile.width))
+        let method = |form, depth_limit: usize, column_limit: &dyn Fn(usize) -> usize| {
+            let depth_block = even_block(depth, depth_limit, 16);
+            let column_limit = column_limit(depth_block.min(depth)).next_multiple_of(tile.width);
+            Self { form, tile, depth_block, column_block: even_block(columns, column_limit, tile.width), l1 }
         };
-        Self { form, tile, depth_block, column_block, l1 }
+        if suits_dots(rows, right, tile) {
+            method(Form::Dots, l1 / 4, &|_| 4 * STREAMS)
+        } else if rows <= HEIGHT && right.has_dense_rows() && right.len() > l1 && columns > 4 * tile.width {
+            method(Form::Blocked, STREAMED_DEPTH, &|_| l1 / 2 / rows.max(1))
+        } else if rows <= FETCHING_ROWS && right.has_dense_rows() && right.len() > l2 / 2 {
+            // This block and the next share half of L2.
+            method(Form::Fetching, SHALLOW_DEPTH, &|depth| l2 / 4 / depth.max(64))
+        } else {
+            // A strip of the left operand takes three eighths of L1, and the panels half of L2.
+            let depth_limit = if left.has_dense_rows() { l1 * 3 / 8 / HEIGHT } else { SHALLOW_DEPTH };
+            method(Form::Blocked, depth_limit, &|depth| l2 / 2 / depth.max(64))
+        }
     }
 
     /// Whether a block of the right operand is better not packed for so many rows.
@@ -120,20 +128,24 @@ pub(super) fn prefers_transposed<T: Lane>(left: Window, right: Window, out: Wind
         // A tile with few sums waits for the latency of each.
         let vectors = out.shape[1].div_ceil(tile.lanes) as f32;
         let arithmetic = depth * (rows * vectors / 2.0).max(rows * 0.7).max(2.0);
-        let left_copies = if out.shape[1] <= tile.width { 0.0 } else { (columns / 256.0).max(1.0) };
+        let left_copies = (columns / 512.0).max(1.0);
         staging + arithmetic + depth * columns * copy(right, 0.15) + rows * depth * left_copies * copy(left, 0.0)
     };
     cost(right.transposed(), left.transposed(), out.transposed()) < cost(left, right, out)
 }
 
-/// The parts, a power of two, that the depth is cut into, for outputs too small to share among threads.
-pub(super) fn depth_parts(outputs: usize, depth: usize) -> usize {
-    if depth < 2 * PART_DEPTH {
-        return 1;
+/// The parts, a power of two, that the depth is cut into.
+pub(super) fn depth_parts(products: usize, rows: usize, right: Window) -> usize {
+    let ([depth, columns], mut parts) = (right.shape, 1);
+    let outputs = products * rows * columns;
+    if depth >= 2 * PART_DEPTH {
+        // Small outputs cannot be shared otherwise. Even the least needs some thousands of cycles in a part.
+        parts = (depth / PART_DEPTH.max((1 << 15) / outputs)).min(PARTS_LEN / outputs).clamp(1, 64);
     }
-    // Even the least output needs the work of some thousands of cycles in a part.
-    let least_depth = PART_DEPTH.max((1 << 15) / outputs);
-    1 << (depth / least_depth).min(PARTS_LEN / outputs).clamp(1, 64).ilog2()
+    // The halves of a right operand that outweighs the output stay with the cores that have them from
+    // the op before. Cores that share no cache gain up to 10%, and one core loses under 1%.
+    let outweighs = depth >= (2 * rows).max(256) && right.len() >= PARTS_LEN / 2 && outputs <= 8 * PARTS_LEN;
+    1 << parts.max(if products == 1 && right.has_dense_rows() && outweighs { 2 } else { 1 }).ilog2()
 }
 
 /// The cut of one output into blocks that tasks compute.
@@ -146,11 +158,17 @@ pub(super) struct Grid {
 
 impl Grid {
     /// The cut for `threads` that share `products` of this shape.
-    pub fn new(method: &Method, shape: [usize; 2], products: usize, threads: usize) -> Self {
+    pub fn new(method: &Method, shape: [usize; 2], depth: usize, products: usize, threads: usize) -> Self {
         let units = [2, method.tile.width];
         let mut counts = [1, 1];
         if threads > 1 {
             counts = [shape[0].div_ceil(TASK_ROWS), shape[1].div_ceil(method.column_block)];
+            // Tasks side by side pull each other's output into their caches by prefetching past the ends of
+            // their rows. That costs about as much, for each row, as packing a thousand elements.
+            let is_tall = shape[0] >= threads * 2 * ROW_BLOCK || shape[0] * 1024 >= depth * shape[1];
+            if is_tall && shape[0] >= threads * HEIGHT && products % threads != 0 {
+                counts[0] = counts[0].next_multiple_of(threads);
+            }
             // Each cut makes both sides read one operand whole, so the longer side is cut.
             while let tasks = products * counts[0] * counts[1]
                 && tasks < 8 * threads

@@ -1,16 +1,16 @@
-//! One product on one thread: the loops over cache blocks, and the choice of what to pack.
+//! One product on one thread: how its sums start, and how a long depth is halved.
 //!
-//! A [`Method`] fixes the order of every sum. All that is decided here only moves data.
+//! A [`Method`] fixes the order of every sum, whichever block of the output it is given.
 
 use std::ops::Range;
 
-use super::matrix::{Matrix, MatrixMut, chunks};
-use super::pack::{pack, packed_len};
-use super::plan::{Form, Method, ROW_BLOCK, RUN};
+use super::blocked::Blocked;
+use super::matrix::{MatrixMut, chunks};
+use super::plan::{Form, Method, RUN};
 use super::scratch::Scratch;
 use super::source::Operand;
 use super::thin::add_dots;
-use super::tile::{Panels, Start, multiply_panels};
+use super::tile::Start;
 use crate::simd::{Lane, vectorized};
 
 /// `out = start + left · right` on the calling thread, for kernels that cut their own tasks.
@@ -74,7 +74,7 @@ impl Method {
             Start::Output => Start::Output,
         };
         if is_tiled {
-            self.add_tiles(left, right, start, out, finished);
+            Blocked { method: self, left, right, start, out }.run(finished);
         } else {
             self.add_dots(left, right, out);
             finished(0..rows, 0..columns);
@@ -92,50 +92,6 @@ impl Method {
             }
         }
     }
-
-    fn add_tiles<T: Lane>(
-        &self,
-        left: Operand<T>,
-        right: Operand<T>,
-        start: Start<Matrix<T>>,
-        mut out: MatrixMut<T>,
-        finished: Finished,
-    ) {
-        let ([rows, columns], depth) = (out.shape(), left.shape()[1]);
-        // Dropped in the reverse of the order in which they are first used, to keep their places.
-        let mut right_copy = Scratch::default();
-        let mut left_copy = Scratch::default();
-        for columns in chunks(columns, self.column_block) {
-            for depths in chunks(depth, self.depth_block) {
-                let right = right.block(depths.clone(), columns.clone());
-                let in_place = right.stored().filter(|_| self.reads_right_in_place::<T>(rows, right.window));
-                let panels = in_place.and_then(|right| Panels::in_place(right, self.tile)).unwrap_or_else(|| {
-                    right_copy.resize(packed_len::<T>(right.shape()));
-                    pack(right, &mut right_copy)
-                });
-                for rows in row_blocks(rows) {
-                    let left = left.block(rows.clone(), depths.clone());
-                    let in_place = left.stored().filter(|_| self.reads_left_in_place::<T>(left.window, columns.len()));
-                    let left = in_place.unwrap_or_else(|| left.with_dense_rows(&mut left_copy));
-                    let start = match start {
-                        _ if depths.start > 0 => Start::Output,
-                        Start::From(addend) => Start::From(addend.block(rows.clone(), columns.clone())),
-                        other => other,
-                    };
-                    multiply_panels(left, panels, start, out.block(rows.clone(), columns.clone()));
-                    if depths.end == depth {
-                        finished(rows, columns.clone());
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// Blocks of [`ROW_BLOCK`] rows. The last takes up a remainder that would make a poor block.
-fn row_blocks(rows: usize) -> impl Iterator<Item = Range<usize>> {
-    let count = ((rows + ROW_BLOCK / 2) / ROW_BLOCK).max(1);
-    (0..count).map(move |index| index * ROW_BLOCK..if index + 1 == count { rows } else { (index + 1) * ROW_BLOCK })
 }
 
 /// `sums += terms`.

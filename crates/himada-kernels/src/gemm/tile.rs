@@ -6,8 +6,10 @@
 
 use bytemuck::Zeroable;
 
+use super::ahead::{Ahead, LINE};
 use super::matrix::{Matrix, MatrixMut, Window};
-use crate::simd::{Kernel, Lane, Tier, dispatch, outline};
+use super::pack::packed_len;
+use crate::simd::{Kernel, Lane, Tier, dispatch, outline, prefetch};
 
 /// The rows of a full tile. With 2 vectors of 16 registers, or 4 of 32, that leaves just enough for the operands.
 pub(super) const HEIGHT: usize = 6;
@@ -96,12 +98,36 @@ pub(crate) enum Start<M> {
 
 /// `out = start + left · right`, with no blocking and no packing. A matrix in `start` must have dense rows.
 pub(crate) fn multiply_panels<T: Lane>(left: Matrix<T>, right: Panels<T>, start: Start<Matrix<T>>, out: MatrixMut<T>) {
+    multiply_block(left, right, start, out, &mut Chores::default());
+}
+
+/// Data movement that the tiles do on the side, while their multipliers are busy.
+#[derive(Default)]
+pub(super) struct Chores<'a, T> {
+    /// Each tile takes a step of each.
+    pub ahead: [Ahead; 2],
+    /// Where to pack the right operand as it is read. The block must be one strip of full height.
+    pub pack_to: Option<&'a mut [T]>,
+}
+
+/// [`multiply_panels`], with chores.
+pub(super) fn multiply_block<T: Lane>(
+    left: Matrix<T>,
+    right: Panels<T>,
+    start: Start<Matrix<T>>,
+    out: MatrixMut<T>,
+    chores: &mut Chores<T>,
+) {
     let [rows, columns] = out.shape();
+    let pack_to = chores.pack_to.take().map(|buffer| {
+        assert!(rows == HEIGHT && buffer.len() >= packed_len::<T>(right.shape()));
+        buffer.as_mut_ptr()
+    });
     assert!(left.shape()[0] == rows && right.shape() == [left.shape()[1], columns]);
     if let Start::From(addend) = start {
         assert!(addend.shape() == out.shape() && addend.window().has_dense_rows());
     }
-    dispatch(Block { left, right, start, out });
+    dispatch(Block { left, right, start, out, ahead: &mut chores.ahead, pack_to });
 }
 
 struct Block<'a, T> {
@@ -109,6 +135,8 @@ struct Block<'a, T> {
     right: Panels<'a, T>,
     start: Start<Matrix<'a, T>>,
     out: MatrixMut<'a, T>,
+    ahead: &'a mut [Ahead; 2],
+    pack_to: Option<*mut T>,
 }
 
 /// The height of the next strip. Only f32 has a tile of every height: the others are not worth the code.
@@ -150,6 +178,8 @@ impl<T: Lane> Kernel for Block<'_, T> {
                     Start::From(addend) => Some((addend.pointer(row, 0), addend.window().strides[0])),
                 },
                 out,
+                ahead: self.ahead,
+                pack_to: self.pack_to,
             };
             if whole > 0 {
                 // SAFETY: the shapes agree, so these rows of the whole panels lie in all four matrices.
@@ -159,6 +189,7 @@ impl<T: Lane> Kernel for Block<'_, T> {
                 strip.right.0 = strip.right.0.wrapping_add(whole * strip.panel_stride);
                 strip.addend = strip.addend.map(|(start, stride)| (start.wrapping_add(whole * width), stride));
                 strip.out.0 = strip.out.0.wrapping_add(whole * width);
+                strip.pack_to = strip.pack_to.map(|start| start.wrapping_add(whole * width * strip.depth));
                 strip.panels = 1;
                 // SAFETY: as above, and panels can be read up to the end of their last vector.
                 unsafe {
@@ -175,8 +206,7 @@ impl<T: Lane> Kernel for Block<'_, T> {
 }
 
 /// One row of tiles. Each pointer comes with the stride of its rows.
-#[derive(Clone, Copy)]
-struct Strip<T> {
+struct Strip<'a, T> {
     depth: usize,
     left: (*const T, [isize; 2]),
     right: (*const T, isize),
@@ -184,32 +214,35 @@ struct Strip<T> {
     panels: usize,
     addend: Option<(*const T, isize)>,
     out: (*mut T, isize),
+    ahead: &'a mut [Ahead; 2],
+    pack_to: Option<*mut T>,
 }
 
-impl<T: Lane> Strip<T> {
+impl<T: Lane> Strip<'_, T> {
     /// Runs tiles of `height` rows and `vectors` vectors.
     ///
     /// # Safety
     /// The pointers must be valid for `panels` such tiles.
     #[inline(always)]
-    unsafe fn run<S: Tier>(&self, simd: S, height: usize, vectors: usize) {
+    unsafe fn run<S: Tier>(&mut self, simd: S, height: usize, vectors: usize) {
         match height {
-            HEIGHT => self.with_height::<S, HEIGHT>(simd, vectors),
-            5 if const { has_every_height::<T>() } => self.with_height::<S, 5>(simd, vectors),
-            4 if const { has_every_height::<T>() } => self.with_height::<S, 4>(simd, vectors),
-            3 if const { has_every_height::<T>() } => self.with_height::<S, 3>(simd, vectors),
-            2 if const { has_every_height::<T>() } => self.with_height::<S, 2>(simd, vectors),
-            _ => self.with_height::<S, 1>(simd, vectors),
+            HEIGHT if self.pack_to.is_some() => self.with_height::<S, HEIGHT, true>(simd, vectors),
+            HEIGHT => self.with_height::<S, HEIGHT, false>(simd, vectors),
+            5 if const { has_every_height::<T>() } => self.with_height::<S, 5, false>(simd, vectors),
+            4 if const { has_every_height::<T>() } => self.with_height::<S, 4, false>(simd, vectors),
+            3 if const { has_every_height::<T>() } => self.with_height::<S, 3, false>(simd, vectors),
+            2 if const { has_every_height::<T>() } => self.with_height::<S, 2, false>(simd, vectors),
+            _ => self.with_height::<S, 1, false>(simd, vectors),
         }
     }
 
     #[inline(always)]
-    fn with_height<S: Tier, const H: usize>(&self, simd: S, count: usize) {
+    fn with_height<S: Tier, const H: usize, const PACKS: bool>(&mut self, simd: S, count: usize) {
         match count {
-            4 if const { vectors::<S>() == 4 } => outline(simd, Tiles::<T, H, 4>(self)),
-            3 if const { vectors::<S>() == 4 } => outline(simd, Tiles::<T, H, 3>(self)),
-            2 => outline(simd, Tiles::<T, H, 2>(self)),
-            _ => outline(simd, Tiles::<T, H, 1>(self)),
+            4 if const { vectors::<S>() == 4 } => outline(simd, Tiles::<T, H, 4, PACKS>(self)),
+            3 if const { vectors::<S>() == 4 } => outline(simd, Tiles::<T, H, 3, PACKS>(self)),
+            2 => outline(simd, Tiles::<T, H, 2, PACKS>(self)),
+            _ => outline(simd, Tiles::<T, H, 1, PACKS>(self)),
         }
     }
 
@@ -218,12 +251,16 @@ impl<T: Lane> Strip<T> {
     /// # Safety
     /// The pointers must be valid for that tile, and `right` for its whole vectors.
     #[inline(always)]
-    unsafe fn run_ragged<S: Tier>(&self, simd: S, height: usize, columns: usize) {
+    unsafe fn run_ragged<S: Tier>(&mut self, simd: S, height: usize, columns: usize) {
         let mut staged = std::mem::MaybeUninit::<[[u64; WIDEST / 8]; HEIGHT]>::uninit();
         let (sums, stride) = (staged.as_mut_ptr().cast::<T>(), (WIDEST / size_of::<T>()) as isize);
         // SAFETY: `staged` holds any tile, and only what the tile wrote is read. The rest is the caller's promise.
         unsafe {
-            Self { addend: None, out: (sums, stride), ..*self }.run(simd, height, columns.div_ceil(T::lanes::<S>()));
+            Strip { addend: None, out: (sums, stride), ahead: self.ahead, ..*self }.run(
+                simd,
+                height,
+                columns.div_ceil(T::lanes::<S>()),
+            );
             for row in 0..height as isize {
                 let (sums, out) = (sums.offset(row * stride), self.out.0.offset(row * self.out.1));
                 match self.addend {
@@ -240,25 +277,38 @@ impl<T: Lane> Strip<T> {
 }
 
 /// The tiles of a strip, each `H` rows of `V` vectors. Made only by [`Strip::run`].
-struct Tiles<'a, T, const H: usize, const V: usize>(&'a Strip<T>);
+struct Tiles<'a, 'b, T, const H: usize, const V: usize, const PACKS: bool>(&'a mut Strip<'b, T>);
 
-impl<T: Lane, const H: usize, const V: usize> Kernel for Tiles<'_, T, H, V> {
+impl<T: Lane, const H: usize, const V: usize, const PACKS: bool> Kernel for Tiles<'_, '_, T, H, V, PACKS> {
     type Output = ();
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
     fn run<S: Tier>(self, simd: S) {
-        let Strip { depth, left: (left, [left_stride, left_step]), right, panel_stride, panels, addend, out } = *self.0;
-        let lanes = T::lanes::<S>();
+        let Strip { depth, left: (left, [left_stride, left_step]), right, panel_stride, panels, addend, out, .. } =
+            *self.0;
+        // Hidden from the optimizer, which would otherwise walk down the rows with an addition for each.
+        let offsets: [isize; H] = std::hint::black_box(std::array::from_fn(|i| i as isize * left_stride));
+        let (TileShape { lanes, width }, pack_to) = (TileShape::on::<S, T>(), self.0.pack_to.unwrap_or_default());
+        let prefetch_row =
+            |row: *const T| (0..V * lanes).step_by(LINE / size_of::<T>()).for_each(|at| prefetch(row.wrapping_add(at)));
         for panel in 0..panels {
+            self.0.ahead.iter_mut().for_each(Ahead::step);
+            for i in 0..H {
+                prefetch_row(out.0.wrapping_offset(i as isize * out.1).wrapping_add(panel * width));
+            }
             let mut sums = [[T::Vector::<S>::zeroed(); V]; H];
             let (mut a, mut b) = (left, right.0.wrapping_add(panel * panel_stride));
             // SAFETY: `Strip::run`'s caller vouches for every element of the tile.
             unsafe {
-                for _ in 0..depth {
+                for step in 0..depth {
                     let row = b.cast::<[T::Vector<S>; V]>().read_unaligned();
+                    if PACKS {
+                        pack_to.add((panel * depth + step) * width).cast::<[T::Vector<S>; V]>().write_unaligned(row);
+                        prefetch_row(b.wrapping_add(width));
+                    }
                     for i in 0..H {
-                        let factor = (*a.offset(i as isize * left_stride)).splat(simd);
+                        let factor = (*a.offset(if i == 0 { 0 } else { offsets[i] })).splat(simd);
                         for j in 0..V {
                             sums[i][j] = T::mul_add(simd, factor, row[j], sums[i][j]);
                         }

@@ -16,7 +16,7 @@ use pulp::Simd;
 pub use lane::Lane;
 pub(crate) use real::{Real, Reals};
 pub use square::{SquareRow, transpose_square};
-pub(crate) use transpose::{SQUARE, transpose_block};
+pub(crate) use transpose::{SQUARE, prefetch, transpose_block};
 pub use vector::{F32s, Mask, U32s};
 
 /// An instruction-set tier: pulp's operations, and those that pulp lacks.

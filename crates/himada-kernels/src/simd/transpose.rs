@@ -64,7 +64,6 @@ unsafe fn shuffle(from: *const f32, from_stride: isize, to: *mut f32, to_stride:
 
 /// Asks for the cache line of `address`, which may be any address at all.
 #[inline(always)]
-#[allow(dead_code)]
 pub fn prefetch<T>(address: *const T) {
     // SAFETY: a prefetch never faults, and every x86-64 has it.
     #[cfg(target_arch = "x86_64")]

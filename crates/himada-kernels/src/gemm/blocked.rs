@@ -1,0 +1,120 @@
+//! The loops over cache blocks: columns, then depth, then rows.
+//!
+//! Each block of the right operand is packed once and stays in L2 for all the rows. The left operand
+//! is read in place where its rows are dense. Nothing decided here changes a bit of the result.
+
+use std::ops::Range;
+
+use super::ahead::Ahead;
+use super::matrix::{Matrix, MatrixMut, chunks};
+use super::pack::{pack, packed_len};
+use super::plan::{Form, Method, ROW_BLOCK};
+use super::scratch::Scratch;
+use super::serial::Finished;
+use super::source::Operand;
+use super::tile::{Chores, HEIGHT, Panels, Start, multiply_block};
+use crate::simd::Lane;
+
+/// `out = start + left · right`, with a depth of at least one.
+pub(super) struct Blocked<'a, T> {
+    pub method: &'a Method,
+    pub left: Operand<'a, T>,
+    pub right: Operand<'a, T>,
+    pub start: Start<Matrix<'a, T>>,
+    pub out: MatrixMut<'a, T>,
+}
+
+/// The depths and the columns of a block of the right operand.
+type Block = [Range<usize>; 2];
+
+impl<T: Lane> Blocked<'_, T> {
+    pub fn run(mut self, finished: Finished) {
+        let Method { depth_block, column_block, .. } = *self.method;
+        let [depth, columns] = self.right.shape();
+        let block = |k: usize, j: usize| [k..depth.min(k + depth_block), j..columns.min(j + column_block)];
+        let (mut panels, mut left_copy) = (Scratch::default(), Scratch::default());
+        let mut next = (columns > 0).then(|| block(0, 0));
+        while let Some(current) = next {
+            next = match &current {
+                [depths, these] if depths.end < depth => Some(block(depths.end, these.start)),
+                [_, these] => (these.end < columns).then(|| block(0, these.end)),
+            };
+            self.add_block(&current, next.as_ref(), [&mut panels, &mut left_copy], finished);
+        }
+        // In the reverse of the order of their first use, so that each comes back for the same job.
+        drop((left_copy, panels));
+    }
+
+    #[inline]
+    fn add_block(&mut self, block: &Block, next: Option<&Block>, scratch: [&mut Scratch<T>; 2], finished: Finished) {
+        let ([depths, columns], [buffer, left_copy]) = (block, scratch);
+        let (method, rows) = (self.method, self.out.shape()[0]);
+        let right = self.right.block(depths.clone(), columns.clone());
+        let in_place = right.stored().and_then(|right| Panels::in_place(right, method.tile));
+        let stays = in_place.filter(|_| method.reads_right_in_place::<T>(rows, right.window));
+        // If the first strip can read the block in place, it packs it for the others on the way.
+        let mut unpacked = in_place.filter(|_| stays.is_none());
+        if stays.is_none() {
+            buffer.resize(packed_len::<T>(right.shape()));
+        }
+        if in_place.is_none() {
+            pack(right, buffer);
+        }
+
+        let fetch = |operand: Operand<T>, rows: usize| {
+            let tiles = rows.div_ceil(HEIGHT) * columns.len().div_ceil(method.tile.width);
+            operand.stored().map_or_else(Ahead::default, |matrix| Ahead::of(matrix).over(tiles))
+        };
+        let mut chores = Chores::default();
+        if let Some([depths, columns]) = next.filter(|_| method.form == Form::Fetching) {
+            chores.ahead[1] = fetch(self.right.block(depths.clone(), columns.clone()), rows);
+        }
+        for these in row_blocks(rows) {
+            let left = self.left.block(these.clone(), depths.clone());
+            let in_place = left.stored().filter(|_| method.reads_left_in_place::<T>(left.window, columns.len()));
+            let left = in_place.unwrap_or_else(|| left.with_dense_rows(left_copy));
+            if !self.left.window.has_dense_rows() {
+                let later = if these.end < rows { Some((these.end, depths)) } else { next.map(|next| (0, &next[0])) };
+                if let Some((row, depths)) = later {
+                    let later = self.left.block(row..rows.min(row + ROW_BLOCK), depths.clone());
+                    chores.ahead[0] = fetch(later, these.len());
+                }
+            }
+            let mut done = 0;
+            if let Some(unpacked) = unpacked.take() {
+                let chores = &mut Chores { pack_to: Some(buffer), ..Chores::default() };
+                self.add_rows(left.block(0..HEIGHT, 0..depths.len()), 0, unpacked, block, chores);
+                done = HEIGHT;
+            }
+            let panels = stays.unwrap_or_else(|| Panels::packed(buffer, right.shape()));
+            self.add_rows(
+                left.block(done..these.len(), 0..depths.len()),
+                these.start + done,
+                panels,
+                block,
+                &mut chores,
+            );
+            if depths.end == self.right.shape()[0] {
+                finished(these, columns.clone());
+            }
+        }
+    }
+
+    /// Adds the product of `left`, which starts at `row`, and the block `right`.
+    #[inline]
+    fn add_rows(&mut self, left: Matrix<T>, row: usize, right: Panels<T>, block: &Block, chores: &mut Chores<T>) {
+        let (rows, [depths, columns]) = (row..row + left.shape()[0], block);
+        let start = match self.start {
+            _ if depths.start > 0 => Start::Output,
+            Start::From(addend) => Start::From(addend.block(rows.clone(), columns.clone())),
+            other => other,
+        };
+        multiply_block(left, right, start, self.out.block(rows, columns.clone()), chores);
+    }
+}
+
+/// Blocks of [`ROW_BLOCK`] rows. The last takes up a remainder that would make a poor block.
+fn row_blocks(rows: usize) -> impl Iterator<Item = Range<usize>> {
+    let count = ((rows + ROW_BLOCK / 2) / ROW_BLOCK).max(1);
+    (0..count).map(move |index| index * ROW_BLOCK..if index + 1 == count { rows } else { (index + 1) * ROW_BLOCK })
+}
