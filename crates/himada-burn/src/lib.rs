@@ -1,1 +1,28 @@
-//! x
+//! Himada, a fast CPU backend for [Burn](https://burn.dev) 0.21.
+//!
+//! ```
+//! use burn_autodiff::Autodiff;
+//! use burn_tensor::Tensor;
+//! use himada_burn::{HimadaBackend, HimadaDevice};
+//!
+//! type B = Autodiff<HimadaBackend>;
+//!
+//! let x = Tensor::<B, 1>::from_floats([1.0, 2.0, 3.0], &HimadaDevice::default()).require_grad();
+//! let gradients = (x.clone() * x.clone()).sum().backward();
+//! assert_eq!(x.grad(&gradients).unwrap().into_data().to_vec::<f32>().unwrap(), [2.0, 4.0, 6.0]);
+//! ```
+//!
+//! This crate only converts and forwards to [`himada_tensor`]. Burn's op traits return no errors, so
+//! an invalid call panics, at that call, with the op's name and the cause. The backend stays usable.
+
+mod backend;
+mod convert;
+mod data;
+mod forward;
+mod ops;
+mod tensor;
+mod version;
+
+pub use backend::{HimadaBackend, HimadaDevice};
+pub use himada_core::{Config, ConfigError, HardwareDNA, Isa, MemoryMode, PowerMode, config};
+pub use tensor::{HimadaQuantizedTensor, HimadaTensor};
