@@ -15,7 +15,7 @@ const HOME: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The workers' packages, and the root package, whose examples and benchmarks then share their dependencies.
 /// All are always selected, because another selection would mean other features, and so another build of Burn.
-const PACKAGES: [&str; 2] = ["himada", "himada-bench-worker"];
+const PACKAGES: [&str; 3] = ["himada", "himada-bench-worker", "himada-bench-himada"];
 
 /// How Himada, rayon, matrixmultiply, OpenMP and the BLAS libraries are told their thread count.
 const THREAD_VARIABLES: [&str; 6] = [
