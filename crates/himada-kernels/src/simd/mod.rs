@@ -33,13 +33,13 @@ pub trait Tier: Simd {
     /// `bound` in the lanes where `value` is below it, and `value`, NaN or not, in the others.
     #[inline(always)]
     fn at_least(self, value: Self::f32s, bound: Self::f32s) -> Self::f32s {
-        self.select_f32s(self.less_than_f32s(value, bound), bound, value)
+        F32s(self, value).less(F32s(self, bound)).select(F32s(self, bound), F32s(self, value)).1
     }
 
     /// `bound` in the lanes where `value` is above it, and `value`, NaN or not, in the others.
     #[inline(always)]
     fn at_most(self, value: Self::f32s, bound: Self::f32s) -> Self::f32s {
-        self.select_f32s(self.less_than_f32s(bound, value), bound, value)
+        F32s(self, bound).less(F32s(self, value)).select(F32s(self, bound), F32s(self, value)).1
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
+use bytemuck::cast;
+
 use super::{Lane, Tier};
 use crate::Element;
 
@@ -29,15 +31,16 @@ macro_rules! reals {
 
             #[inline(always)]
             fn select_at_most<S: Tier>(simd: S, [a, b, yes, no]: [S::$vector; 4]) -> S::$vector {
-                simd.$select(simd.$at_most(a, b), yes, no)
+                // On the bits, for the reason that `Mask::select` gives.
+                cast(simd.$select(simd.$at_most(a, b), cast(yes), cast(no)))
             }
         }
     )*};
 }
 
 reals! {
-    f32, i32, f32s: less_than_or_equal_f32s select_f32s, subtract sub_f32s, multiply mul_f32s, divide div_f32s;
-    f64, i64, f64s: less_than_or_equal_f64s select_f64s, subtract sub_f64s, multiply mul_f64s, divide div_f64s;
+    f32, i32, f32s: less_than_or_equal_f32s select_u32s, subtract sub_f32s, multiply mul_f32s, divide div_f32s;
+    f64, i64, f64s: less_than_or_equal_f64s select_u64s, subtract sub_f64s, multiply mul_f64s, divide div_f64s;
 }
 
 /// A vector of `T`.

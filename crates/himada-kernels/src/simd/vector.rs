@@ -181,6 +181,7 @@ impl<S: Tier> Mask<S> {
     /// `yes` in the lanes that are true, and `no` in the others.
     #[inline(always)]
     pub fn select(self, yes: F32s<S>, no: F32s<S>) -> F32s<S> {
-        F32s(self.0, self.0.select_f32s(self.1, yes.1, no.1))
+        // pulp does not always inline `select_f32s`, and out of line it lacks the tier's instructions.
+        U32s(self.0, self.0.select_u32s(self.1, yes.to_bits().1, no.to_bits().1)).to_float()
     }
 }
