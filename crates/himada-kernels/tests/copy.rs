@@ -40,5 +40,5 @@ fn unequal_shapes_and_dtypes_are_refused() {
     let shorter = copy(&from, ViewMut::contiguous(&mut [0f32], &[1]).unwrap().into());
     assert!(matches!(shorter, Err(Error::ShapeMismatch { .. })));
     let ints = copy(&from, ViewMut::contiguous(&mut [0i32; 2], &[2]).unwrap().into());
-    assert_eq!(ints, Err(Error::DTypeMismatch(DType::F32, DType::I32)));
+    assert_eq!(ints, Err(Error::DTypeMismatch(DType::I32, DType::F32)));
 }
