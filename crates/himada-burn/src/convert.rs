@@ -71,7 +71,7 @@ lower! {
     };
     HimadaQuantizedTensor => QuantizedTensor = |primitive, context| {
         context.scheme = primitive.scheme;
-        primitive.tensor
+        *primitive.tensor
     };
     &QuantScheme => Result<Format> = |scheme, context| {
         context.scheme = *scheme;
@@ -153,7 +153,7 @@ impl Raise<Tensor> for HimadaTensor {
 
 impl Raise<QuantizedTensor> for HimadaQuantizedTensor {
     fn raise(tensor: QuantizedTensor, context: &Context) -> Self {
-        Self { scheme: version::with_blocks(context.scheme, tensor.format().block_len), tensor }
+        Self { scheme: version::with_blocks(context.scheme, tensor.format().block_len), tensor: Box::new(tensor) }
     }
 }
 

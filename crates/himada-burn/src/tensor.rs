@@ -109,7 +109,8 @@ impl TensorMetadata for HimadaTensor {
 /// The primitive of quantized tensors.
 #[derive(Clone, Debug)]
 pub struct HimadaQuantizedTensor {
-    pub(crate) tensor: QuantizedTensor,
+    /// Boxed, as every float tensor of Burn has room for the larger of the two primitives.
+    pub(crate) tensor: Box<QuantizedTensor>,
     /// Its blocks always divide those of the tensor's format, so that writing it out changes no value.
     pub(crate) scheme: QuantScheme,
 }

@@ -175,7 +175,13 @@ impl Layout {
     /// Whether the elements are consecutive in row-major order.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
-        self.is_dense_in(0..self.rank())
+        let mut expected = 1;
+        let mut fits = |(&size, &stride): (&usize, &isize)| {
+            let fits = size == 1 || stride == expected;
+            expected = expected.wrapping_mul(size as isize);
+            fits
+        };
+        self.shape.iter().zip(self.strides()).rev().all(&mut fits) || self.is_empty()
     }
 
     /// Whether every position surely has an element of its own: each axis steps past all the smaller ones.

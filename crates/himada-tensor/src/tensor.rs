@@ -19,7 +19,10 @@ use crate::{AnyView, AnyViewMut, DType, Element, Error, Layout, Result, Scalar};
 #[derive(Clone)]
 pub struct Tensor {
     pub(crate) node: Arc<Node>,
-    pub(crate) layout: Layout,
+    /// Shared, which keeps the handle small: Burn moves and clones it many times for each op.
+    pub(crate) layout: Arc<Layout>,
+    /// Whether this is all of the node, in row-major order.
+    pub(crate) is_whole: bool,
 }
 
 impl fmt::Debug for Tensor {
@@ -29,8 +32,15 @@ impl fmt::Debug for Tensor {
 }
 
 impl Tensor {
+    /// The view `layout`, which must be in bounds, of `node`.
+    #[inline]
+    pub(crate) fn new(node: Arc<Node>, layout: Layout) -> Self {
+        let is_whole = layout.len() == node.len && layout.offset() == 0 && layout.is_contiguous();
+        Self { node, layout: Arc::new(layout), is_whole }
+    }
+
     fn from_storage(storage: Storage, dtype: DType, layout: Layout) -> Self {
-        Self { node: Node::ready(dtype, storage), layout }
+        Self::new(Node::ready(dtype, storage), layout)
     }
 
     /// A tensor with the dense `layout`, whose every element `fill` must write.
@@ -139,7 +149,7 @@ impl Tensor {
 
     /// The elements, computed now if they were pending.
     pub fn view(&self) -> Result<AnyView<'_>> {
-        AnyView::new(self.node.force()?, self.dtype(), self.layout.clone())
+        AnyView::new(self.node.force()?, self.dtype(), self.layout().clone())
     }
 
     /// The elements, to change. They are copied first, which changes the layout, if anything else can see them.
@@ -149,7 +159,7 @@ impl Tensor {
             *self = self.copy_into(Layout::dense(self.shape(), self.layout.natural_order())?)?;
         }
         let dtype = self.dtype();
-        AnyViewMut::new(Node::storage_mut(&mut self.node), dtype, self.layout.clone())
+        AnyViewMut::new(Node::storage_mut(&mut self.node), dtype, Layout::clone(&self.layout))
     }
 
     /// The elements in row-major order. A bool tensor gives `u8`.
@@ -167,16 +177,19 @@ impl Tensor {
     /// The view that `edit` makes of this tensor: `tensor.edit(|layout| layout.swap(0, 1))`.
     #[inline]
     pub fn edit(self, edit: impl FnOnce(Layout) -> Result<Layout>) -> Result<Self> {
-        let layout = edit(self.layout)?;
+        let layout = edit(self.layout().clone())?;
         layout.check_bounds(self.node.len)?;
-        Ok(Self { node: self.node, layout })
+        Ok(Self::new(self.node, layout))
     }
 
     /// The same elements, in row-major order, under another shape. It copies only if no strides can express that.
     pub fn reshape(self, shape: &[usize]) -> Result<Self> {
+        if self.shape() == shape {
+            return Ok(self);
+        }
         match self.layout.reshape(shape)? {
-            Some(layout) => Ok(Self { node: self.node, layout }),
-            None => Ok(Self { node: self.contiguous()?.node, layout: Layout::contiguous(shape)? }),
+            Some(layout) => Ok(Self::new(self.node, layout)),
+            None => Ok(Self::new(self.contiguous()?.node, Layout::contiguous(shape)?)),
         }
     }
 
@@ -206,7 +219,7 @@ impl Tensor {
     pub(crate) fn unbroadcast(mut self, shrinks: impl Fn(usize) -> bool) -> Result<Self> {
         for axis in 0..self.rank() {
             if self.layout.strides()[axis] == 0 && self.shape()[axis] > 1 && shrinks(axis) {
-                self.layout = self.layout.narrow(axis, 0, 1)?;
+                self = self.edit(|layout| layout.narrow(axis, 0, 1))?;
             }
         }
         Ok(self)

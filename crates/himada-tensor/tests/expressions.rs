@@ -118,7 +118,7 @@ fn run(seed: u64, shape: Position) -> Result<()> {
 fn small_expressions_match_plain_loops() -> Result<()> {
     let rng = &mut StdRng::seed_from_u64(1);
     // On both sides of the length at which ops start to wait.
-    (0..400).try_for_each(|seed| run(seed, [rng.random_range(1..6), rng.random_range(1..20), rng.random_range(1..150)]))
+    (0..300).try_for_each(|seed| run(seed, [rng.random_range(1..6), rng.random_range(1..20), rng.random_range(1..250)]))
 }
 
 #[test]

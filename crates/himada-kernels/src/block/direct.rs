@@ -3,13 +3,16 @@
 //! Building and compiling a program takes about a microsecond, which is more than an op on a
 //! thousand elements does. These functions call the same loops directly, and give the same bits.
 
+use std::mem::MaybeUninit;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::fold::{self, Task};
-use super::{Fold, Op, Pattern, ReduceOp, loops};
+use super::machine::{self, CHUNK, Code, Instruction, Slot};
+use super::{Fold, Op, Pattern, ReduceOp, Value, loops};
 use crate::memory::Buffer;
 use crate::view::elements_in;
-use crate::{DType, Error, Result, Scalar, with_width};
+use crate::{DType, Element, Error, Result, Scalar, with_width};
 
 /// An operand of [`apply`] or [`reduce`].
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +21,8 @@ pub enum Operand<'a> {
     Constant(Scalar),
     /// Storage that is read through a pattern, or in order without one.
     Stored(&'a [u8], Option<&'a Pattern>),
+    /// What the output holds, before the result replaces it.
+    Output,
 }
 
 impl<'a> Operand<'a> {
@@ -40,6 +45,7 @@ impl<'a> Operand<'a> {
                 loops::fill(dtype, block, value);
                 Ok(block)
             }
+            Self::Output => Err(Error::Invalid("only an op that keeps its type and length can run in place".into())),
         }
     }
 }
@@ -48,13 +54,46 @@ impl<'a> Operand<'a> {
 pub fn apply(op: Op, from: DType, to: DType, operands: &[Operand], out: &mut [u8]) -> Result<()> {
     op.check(operands.len(), from, to)?;
     let len = elements_in(out, to)?;
-    if len > 0 {
-        let (mut staged, mut blocks) = ([None, None, None], [&[][..]; 3]);
-        for ((operand, staged), block) in operands.iter().zip(&mut staged).zip(&mut blocks) {
-            *block = operand.block(from, len, staged)?;
-        }
-        loops::apply(op, from, to, out, blocks);
+    if len == 0 {
+        return Ok(());
     }
+    if let (DType::F32, Some(code)) = (to, Code::of(op, false)) {
+        return apply_on_machine(code, operands, out);
+    }
+    let (mut staged, mut blocks) = ([None, None, None], [&[][..]; 3]);
+    for ((operand, staged), block) in operands.iter().zip(&mut staged).zip(&mut blocks) {
+        *block = match operand {
+            Operand::Output if from == to => {
+                let copy = staged.insert(Buffer::<u8>::new(out.len())?);
+                copy.copy_from_slice(out);
+                copy
+            }
+            _ => operand.block(from, len, staged)?,
+        };
+    }
+    loops::apply(op, from, to, out, blocks);
+    Ok(())
+}
+
+/// The machine needs no copy of an operand that is a constant or the output.
+fn apply_on_machine(code: Code, operands: &[Operand], out: &mut [u8]) -> Result<()> {
+    let len = out.len() / size_of::<f32>();
+    let (mut staged, mut constants) = ([None, None, None], [MaybeUninit::<[f32; CHUNK]>::uninit(); 3]);
+    let mut slots = [Slot { start: out.as_mut_ptr(), advance: !0 }; 4];
+    for (((operand, staged), constant), slot) in operands.iter().zip(&mut staged).zip(&mut constants).zip(&mut slots) {
+        match *operand {
+            Operand::Output => {}
+            Operand::Constant(value) => {
+                *slot = Slot { start: constant.write([f32::from_scalar(value); CHUNK]).as_mut_ptr().cast(), advance: 0 }
+            }
+            Operand::Stored(..) => slot.start = operand.block(DType::F32, len, staged)?.as_ptr().cast_mut(),
+        }
+    }
+    let (first, a, b) = if code == Code::Select { (2, 0, 1) } else { (0, 1, 1) };
+    let instruction = |code, a, b| Instruction { code, a: Value(a), b: Value(b) };
+    let program = [instruction(Code::Load, first, first), instruction(code, a, b), instruction(Code::Store, 3, 3)];
+    // SAFETY: each slot holds `len` aligned elements, or a chunk of a constant, and only `out` is stored to.
+    unsafe { machine::run(&program, &slots, len) };
     Ok(())
 }
 

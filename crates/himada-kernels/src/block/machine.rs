@@ -234,6 +234,13 @@ impl Kernel for Run<'_> {
             unsafe { Cursor::<S, VECTORS> { simd, position, len: len - position }.execute(instructions, slots) };
             position += VECTORS * S::F32_LANES;
         }
+        if position + VECTORS / 2 * S::F32_LANES <= len {
+            // SAFETY: as above.
+            unsafe {
+                Cursor::<S, { VECTORS / 2 }> { simd, position, len: len - position }.execute(instructions, slots)
+            };
+            position += VECTORS / 2 * S::F32_LANES;
+        }
         while position < len {
             // SAFETY: as above; the cursor knows where the block ends.
             unsafe { Cursor::<S, 1> { simd, position, len: len - position }.execute(instructions, slots) };

@@ -2,6 +2,7 @@
 //!
 //! - `node`: a flat array that is computed, or knows how to compute itself.
 //! - `record`: turns an op on tensors into a node, choosing the order of its storage.
+//! - `eager`: computes a short op at once instead.
 //! - `plan`: lowers a node, and the pending nodes that can share its pass, to one block program.
 //! - `evaluate`: decides which of those are worth storing, finds them storage, and runs the pass.
 //! - `backlog`: each thread's unfinished nodes, which keeps pending work and pinned memory bounded.
@@ -10,6 +11,7 @@
 //! that could need them, so any number of threads can use one graph.
 
 mod backlog;
+mod eager;
 mod evaluate;
 mod node;
 mod plan;

@@ -160,7 +160,10 @@ impl Node {
     pub fn make_exclusive(node: &mut Arc<Self>) -> bool {
         static PLACEHOLDER: LazyLock<Arc<Node>> = LazyLock::new(|| Arc::new(Node::blank(DType::U8, 0)));
 
-        if Arc::strong_count(node) == 1 && Arc::weak_count(node) > 0 {
+        if Arc::strong_count(node) > 1 {
+            return false;
+        }
+        if Arc::weak_count(node) > 0 {
             let (dtype, taken) = (node.dtype, std::mem::replace(node, PLACEHOLDER.clone()));
             *node = taken.into_storage().map_or_else(|shared| shared, |storage| Self::ready(dtype, storage));
         }

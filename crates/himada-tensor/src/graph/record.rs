@@ -8,12 +8,11 @@ use std::sync::Arc;
 
 use himada_core::config;
 use himada_kernels::Dims;
-use himada_kernels::block::{Fold, Generator, Op, Pattern, direct};
+use himada_kernels::block::{Fold, Generator, Op, Pattern};
 use smallvec::SmallVec;
 
-use super::backlog;
 use super::node::{Burden, Expression, Node, Operand, Producer, Production};
-use crate::storage::Storage;
+use super::{backlog, eager};
 use crate::{DType, Layout, ReduceOp, Result, Scalar, Tensor};
 
 /// The weight of an array that a pending node keeps alive; an op weighs one.
@@ -27,10 +26,6 @@ const MAX_DEPTH: u32 = 64;
 const TRANSPOSE_LEN: usize = 1024;
 /// A producer with a shorter output runs at once: an epilogue would save less than waiting costs.
 const EPILOGUE_LEN: usize = 4096;
-
-/// An op over at most this many elements runs at once, if its operands are ready. Recording and
-/// planning it would cost about as much as the pass over memory that fusion saves.
-const EAGER_LEN: usize = 2048;
 
 /// An operand of an elementwise op.
 pub(crate) enum Argument {
@@ -46,39 +41,16 @@ impl Argument {
     }
 }
 
-/// The result of `expression`, if it is short and needs nothing that is pending.
-fn compute_now(dtype: DType, len: usize, expression: &Expression) -> Result<Option<Storage>> {
-    let positions = if let Expression::Reduce(_, fold, _) = expression { len * fold.rows } else { len };
-    if positions > EAGER_LEN {
-        return Ok(None);
+/// The node for `expression`: its result if that is quick to get, and otherwise a pending node.
+#[inline]
+fn record(dtype: DType, len: usize, mut expression: Expression) -> Result<Arc<Node>> {
+    match eager::try_compute(dtype, len, &mut expression)? {
+        Some(node) => Ok(node),
+        None => record_pending(dtype, len, expression),
     }
-    let (mut operands, mut from) = ([direct::Operand::Constant(Scalar::Int(0)); 3], dtype);
-    for (operand, slot) in expression.operands().iter().zip(&mut operands) {
-        let (node, pattern) = match operand {
-            Operand::Constant(value) => {
-                *slot = direct::Operand::Constant(*value);
-                continue;
-            }
-            Operand::Aligned(node) => (node, None),
-            Operand::Strided(node, pattern) => (node, Some(&**pattern)),
-        };
-        let Some(storage) = node.storage() else { return Ok(None) };
-        (*slot, from) = (direct::Operand::Stored(storage, pattern), node.dtype);
-    }
-    let mut out = Storage::new(len * dtype.size())?;
-    match expression {
-        Expression::Map(op, own) => direct::apply(*op, from, dtype, &operands[..own.len()], &mut out)?,
-        Expression::Reduce(op, fold, _) => direct::reduce(*op, dtype, *fold, operands[0], &mut out)?,
-        Expression::Generate(_) | Expression::Produce(_) => return Ok(None),
-    }
-    Ok(Some(out))
 }
 
-/// Adds a node for `expression` to the graph.
-fn record(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>> {
-    if let Some(storage) = compute_now(dtype, len, &expression)? {
-        return Ok(Node::ready(dtype, storage));
-    }
+fn record_pending(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>> {
     let (mut burden, mut stage) = (Burden { weight: 1, depth: 1 }, 0);
     let operands = expression.operands();
     for (index, operand) in operands.iter().enumerate() {
@@ -129,47 +101,39 @@ fn varies(layout: &Layout, axis: usize) -> bool {
 }
 
 /// The axes on which any of `layouts` varies, in the order that the result will store them.
-fn result_order<'a>(rank: usize, layouts: impl Iterator<Item = &'a Layout> + Clone) -> Dims {
-    let mut order: Dims = (0..rank).filter(|&axis| layouts.clone().any(|layout| varies(layout, axis))).collect();
+fn result_order(rank: usize, layouts: &[Layout]) -> Dims {
+    let mut order: Dims = (0..rank).filter(|&axis| layouts.iter().any(|layout| varies(layout, axis))).collect();
     // Of two orders the one that is not row-major wins: someone chose it, as convolutions choose channels-last.
     let step = |layout: &Layout, axis: usize| std::cmp::Reverse(layout.strides()[axis].unsigned_abs());
-    let mut complete = layouts.filter(|layout| order.iter().all(|&axis| varies(layout, axis)));
+    let mut complete = layouts.iter().filter(|layout| order.iter().all(|&axis| varies(layout, axis)));
     if let Some(leader) = complete.find(|layout| !order.is_sorted_by_key(|&axis| step(layout, axis))) {
         order.sort_by_key(|&axis| step(leader, axis));
     }
     order
 }
 
+/// The view `layout` of `node` as an operand of `len` elements, visited with its axes in `order`.
+fn operand(node: Arc<Node>, layout: &Layout, order: &[usize], len: usize) -> Result<Operand> {
+    let pattern = Pattern::new(layout, order.iter().copied());
+    if node.len == len && pattern.is_identity(len) {
+        Ok(Operand::Aligned(node))
+    } else if len >= TRANSPOSE_LEN && pattern.is_transposed() {
+        let copy = Tensor::new(node, layout.clone()).unbroadcast(|_| true)?.arrange(order.iter().copied())?;
+        operand(copy.node, &Layout::clone(&copy.layout).broadcast(layout.shape())?, order, len)
+    } else {
+        Ok(Operand::Strided(node, Box::new(pattern)))
+    }
+}
+
 impl Tensor {
-    /// The tensor as an operand of `len` elements, visited with its axes in `order`.
-    fn into_operand(mut self, order: &[usize], len: usize) -> Result<Operand> {
-        let mut pattern = Pattern::new(&self.layout, order.iter().copied());
-        if len >= TRANSPOSE_LEN && pattern.is_transposed() {
-            let shape = Dims::from_slice(self.shape());
-            self =
-                self.unbroadcast(|_| true)?.arrange(order.iter().copied())?.edit(|layout| layout.broadcast(&shape))?;
-            pattern = Pattern::new(&self.layout, order.iter().copied());
-        }
-        Ok(if self.node.len == len && pattern.is_identity(len) {
-            Operand::Aligned(self.node)
-        } else {
-            Operand::Strided(self.node, Box::new(pattern))
-        })
-    }
-
-    /// Whether the tensor is all of its node, in row-major order.
-    #[inline]
-    fn is_whole(&self) -> bool {
-        self.len() == self.node.len && self.layout.offset() == 0 && self.layout.is_contiguous()
-    }
-
     /// Records `op`, giving `dtype`, of `arguments`, which broadcast together and include a tensor.
     /// The op must support their types.
     pub(crate) fn map<const N: usize>(op: Op, dtype: DType, arguments: [Argument; N]) -> Result<Self> {
         let mut tensors = arguments.iter().filter_map(Argument::tensor);
         let first = tensors.next().expect("an op has a tensor argument");
         let len = first.node.len;
-        if len < 2 || !first.is_whole() || !tensors.all(|other| other.shape() == first.shape() && other.is_whole()) {
+        if len < 2 || !first.is_whole || !tensors.all(|other| other.is_whole && other.shape().iter().eq(first.shape()))
+        {
             return Self::map_views(op, dtype, arguments.into_iter().collect());
         }
         // The common case needs no planning of the layout.
@@ -180,10 +144,10 @@ impl Tensor {
                 Argument::Tensor(tensor) => Operand::Aligned(tensor.node),
             });
         }
-        Ok(Self { node: record(dtype, len, Expression::Map(op, operands))?, layout })
+        Ok(Self { node: record(dtype, len, Expression::Map(op, operands))?, layout, is_whole: true })
     }
 
-    fn map_views(op: Op, dtype: DType, mut arguments: SmallVec<[Argument; 3]>) -> Result<Self> {
+    fn map_views(op: Op, dtype: DType, arguments: SmallVec<[Argument; 3]>) -> Result<Self> {
         let mut shape = Dims::new();
         for tensor in arguments.iter().filter_map(Argument::tensor) {
             shape = Layout::broadcast_shapes(&shape, tensor.shape())?;
@@ -191,28 +155,25 @@ impl Tensor {
         if shape.contains(&0) {
             return Self::full(&shape, false, dtype);
         }
-        for argument in &mut arguments {
-            if let Argument::Tensor(tensor) = argument
-                && tensor.shape() != shape.as_slice()
-            {
-                tensor.layout = tensor.layout.clone().broadcast(&shape)?;
-            }
+        let mut layouts = SmallVec::<[Layout; 3]>::new();
+        for tensor in arguments.iter().filter_map(Argument::tensor) {
+            layouts.push(tensor.layout().clone().broadcast(&shape)?);
         }
-        let order = result_order(shape.len(), arguments.iter().filter_map(Argument::tensor).map(Self::layout));
+        let order = result_order(shape.len(), &layouts);
         let layout = Layout::dense(&shape, order.iter().copied())?;
         let len = order.iter().map(|&axis| shape[axis]).product();
 
-        let mut operands = SmallVec::new();
+        let (mut operands, mut layouts) = (SmallVec::new(), layouts.iter());
         for argument in arguments {
             operands.push(match argument {
                 Argument::Scalar(value) => Operand::Constant(value),
-                Argument::Tensor(tensor) => match tensor.as_constant() {
-                    Some(value) if tensor.dtype() == dtype => Operand::Constant(value),
-                    _ => tensor.into_operand(&order, len)?,
+                Argument::Tensor(tensor) => match (tensor.as_constant(), layouts.next()) {
+                    (Some(value), _) if tensor.dtype() == dtype => Operand::Constant(value),
+                    (_, layout) => operand(tensor.node, layout.expect("each tensor has a layout"), &order, len)?,
                 },
             });
         }
-        Ok(Self { node: record(dtype, len, Expression::Map(op, operands))?, layout })
+        Ok(Self::new(record(dtype, len, Expression::Map(op, operands))?, layout))
     }
 
     /// Records values that depend on their row-major position alone.
@@ -221,7 +182,7 @@ impl Tensor {
         if layout.is_empty() {
             return Self::full(shape, false, dtype);
         }
-        Ok(Self { node: record(dtype, layout.len(), Expression::Generate(generator))?, layout })
+        Ok(Self::new(record(dtype, layout.len(), Expression::Generate(generator))?, layout))
     }
 
     /// Records a reduction of the axes `order[rows]`, of a tensor that is not empty. `order` holds
@@ -237,7 +198,7 @@ impl Tensor {
         order[rows].iter().for_each(|&axis| shape[axis] = 1);
         let layout = Layout::dense(&shape, order.iter().copied())?;
 
-        let mut operand = self.into_operand(order, len)?;
+        let mut operand = operand(self.node, &self.layout, order, len)?;
         // Autodiff sums a broadcast's gradient one axis at a time; the sums join up into one pass.
         let joined = match &operand {
             Operand::Aligned(node) if Arc::strong_count(node) == 1 => match &*node.expression.lock() {
@@ -251,7 +212,7 @@ impl Tensor {
         if let Some(joined) = joined {
             (fold, operand) = joined;
         }
-        Ok(Self { node: record(dtype, fold.results(), Expression::Reduce(op, fold, operand))?, layout })
+        Ok(Self::new(record(dtype, fold.results(), Expression::Reduce(op, fold, operand))?, layout))
     }
 
     /// A tensor with the dense `layout` that `producer` fills from `inputs`. The inputs are computed
@@ -283,7 +244,7 @@ impl Tensor {
     ) -> Result<Self> {
         let production =
             Production { producer: Box::new(producer), inputs: inputs.into_iter().collect(), layout: layout.clone() };
-        Ok(Self { node: record_production(dtype, Box::new(production))?, layout })
+        Ok(Self::new(record_production(dtype, Box::new(production))?, layout))
     }
 
     /// What `look` makes of the producer and inputs behind this view, if a `P` has yet to fill its storage.

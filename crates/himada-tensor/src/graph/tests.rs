@@ -70,7 +70,7 @@ fn an_op_on_broadcast_operands_stays_broadcast() -> crate::Result<()> {
 
 #[test]
 fn sync_finishes_what_is_still_held() -> crate::Result<()> {
-    let (map, sum) = (ramp(&[2100]).relu()?, ramp(&[2100]).reduce(ReduceOp::Sum, &[0])?);
+    let (map, sum) = (ramp(&[4100]).relu()?, ramp(&[4100]).reduce(ReduceOp::Sum, &[0])?);
     sync()?;
     assert!(!is_pending(&map) && !is_pending(&sum));
     Ok(())
@@ -78,8 +78,8 @@ fn sync_finishes_what_is_still_held() -> crate::Result<()> {
 
 #[test]
 fn results_that_are_never_read_do_not_pin_their_inputs_for_ever() -> crate::Result<()> {
-    let sums = (0..1200).map(|_| ramp(&[2100]).binary(Add, ramp(&[2100]))).collect::<crate::Result<Vec<_>>>()?;
-    let totals = (0..100).map(|_| ramp(&[2100]).reduce(ReduceOp::Sum, &[0])).collect::<crate::Result<Vec<_>>>()?;
+    let sums = (0..1200).map(|_| ramp(&[4100]).binary(Add, ramp(&[4100]))).collect::<crate::Result<Vec<_>>>()?;
+    let totals = (0..100).map(|_| ramp(&[4100]).reduce(ReduceOp::Sum, &[0])).collect::<crate::Result<Vec<_>>>()?;
     assert!(!sums[..400].iter().chain(&totals[..80]).any(is_pending));
     Ok(())
 }
@@ -89,7 +89,7 @@ fn a_long_chain_through_reductions_fits_a_small_stack() {
     let chain = || {
         let step =
             |x: Tensor, _| x.clone().binary(Sub, x.reduce(ReduceOp::Min, &[1])?)?.edit(|layout| layout.swap(0, 1));
-        (0..5000).try_fold(ramp(&[48, 48]), step)?.reduce(ReduceOp::Min, &[0, 1])?.to_vec::<f32>()
+        (0..5000).try_fold(ramp(&[65, 65]), step)?.reduce(ReduceOp::Min, &[0, 1])?.to_vec::<f32>()
     };
     let values = std::thread::Builder::new().stack_size(1 << 20).spawn(chain).unwrap().join().unwrap();
     assert_eq!(values, Ok(vec![0.0]));
@@ -98,7 +98,7 @@ fn a_long_chain_through_reductions_fits_a_small_stack() {
 #[test]
 fn threads_that_read_one_pending_graph_agree() -> crate::Result<()> {
     for _ in 0..200 {
-        let shared = ramp(&[64, 64]).binary(Mul, ramp(&[64, 64]))?;
+        let shared = ramp(&[68, 68]).binary(Mul, ramp(&[68, 68]))?;
         let results = [shared.clone().binary_scalar(Add, 1.0)?, shared.clone().reduce(ReduceOp::Max, &[1])?, shared];
         std::thread::scope(|scope| {
             for (result, expected) in results.iter().zip([10.0, 256.0, 9.0]).cycle().take(6) {

@@ -49,7 +49,7 @@ impl Tensor {
             && size - first_size <= first_size / GROWTH_STEP
             && Node::make_exclusive(&mut parts[0].node);
         if grows && let Some(layout) = parts[0].extended(axis, size) {
-            let mut grown = Self { node: parts.remove(0).node, layout };
+            let mut grown = Self::new(parts.remove(0).node, layout);
             let added = grown.view_mut()?.edit(|layout| layout.narrow(axis, first_size, size - first_size))?;
             concat(&views(&parts)?, axis, added)?;
             return Ok(grown);
