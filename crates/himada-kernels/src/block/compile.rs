@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::machine::{Code, Instruction};
 use super::program::{Definition, Entry};
-use super::{Level, Op, Program, Source, Value};
+use super::{Level, Op, Program, ReduceOp, Source, Value};
 use crate::{DType, Error, Result};
 
 /// Where a value's block is kept.
@@ -82,6 +82,8 @@ pub(super) struct Compiled<'a> {
     pub cost: usize,
     /// The value in the accumulator, which has not been stored yet.
     held: Option<Value>,
+    /// The machine run that is being emitted.
+    run: u32,
 }
 
 /// The cycles that sixteen elements take to come from memory or go to it.
@@ -104,12 +106,20 @@ impl<'a> Compiled<'a> {
             width: 1,
             cost: STREAM_COST * (sources.len() + outputs.len()),
             held: None,
+            run: 0,
         };
         compiled.find_readers(outputs)?;
         let copied = compiled.place_outputs(sources, outputs);
         compiled.schedule();
         compiled.steps.extend(copied.into_iter().map(|output| Step::Emit(outputs[output], output)));
         Ok(compiled)
+    }
+
+    /// The values that are read or written in order, where they lie in memory.
+    pub fn streams(&self) -> impl Iterator<Item = Value> {
+        let inputs = self.program.inputs.iter().filter(|(_, pattern)| pattern.is_none()).map(|&(value, _)| value);
+        let outputs = (0..).zip(&self.usage).filter(|(_, usage)| matches!(usage.home, Home::Output(_)));
+        inputs.chain(outputs.map(|(index, _)| Value(index)))
     }
 
     /// The elementwise op that `entry` amounts to on one block, and the level at which it runs.
@@ -271,16 +281,41 @@ impl<'a> Compiled<'a> {
         }
     }
 
+    /// Adds `term` to the running `sum`. The term stays in the accumulator, where the next op may well want it.
+    fn emit_sum(&mut self, sum: Value, term: Value) {
+        let mut code = Code::Accumulate;
+        if self.held == Some(term) {
+            self.usage[term.index()].reads -= 1;
+            if self.usage[term.index()].reads == 0
+                && self.instructions.last().is_some_and(|last| last.code == Code::Neg)
+            {
+                self.instructions.pop();
+                (code, self.held) = (Code::Deduct, None);
+            }
+        } else {
+            self.store_held(0);
+            self.emit(Code::Load, term, term);
+        }
+        self.emit(code, sum, sum);
+    }
+
     fn emit_op(&mut self, value: Value, op: Op, level: Level) {
-        if self.held.is_none_or(|held| self.usage[held.index()].run != self.usage[value.index()].run) {
+        let run = self.usage[value.index()].run;
+        if self.run != run {
             self.store_held(0);
             self.steps.push(Step::Machine(level, self.instructions.len()..self.instructions.len()));
+            self.run = run;
+        }
+        let entry = &self.program.entries[value.index()];
+        if let (Definition::Reduce(ReduceOp::Sum), &[term]) = (entry.definition, entry.operands()) {
+            return self.emit_sum(value, term);
         }
         let code = |swapped| Code::of(op, swapped).expect("the op runs on the machine");
         // The operand that the accumulator must hold, how many reads that serves, and the instruction.
-        let (first, taken, code, a, b) = match *self.program.entries[value.index()].operands() {
+        let (first, taken, code, a, b) = match *entry.operands() {
             [yes, no, condition] => (condition, 1, code(false), yes, no),
             [left, right] if left == right && code(false) == Code::Mul => (left, 2, Code::Square, value, value),
+            [left, right] if left == right && code(false) == Code::Add => (left, 2, Code::Double, value, value),
             [left, right] if self.held == Some(right) => (right, 1, code(true), left, left),
             [left, right] => (left, 1, code(false), right, right),
             // A unary op ignores its operand; a reduction's is its own running result.

@@ -12,12 +12,49 @@ use super::compile::{Compiled, Home, Step};
 use super::fold::{self, Task};
 use super::machine::{self, CHUNK, Slot};
 use super::program::Definition;
-use super::{Level, Pattern, Source, Value, loops};
+use super::{Level, Pattern, Program, Source, Value, loops};
 use crate::memory::Buffer;
 use crate::with_width;
 
 const CACHE_LINE: usize = 64;
 const CHUNK_BYTES: usize = CHUNK * size_of::<f32>();
+
+/// The elements of one block, at each level.
+struct Block {
+    full: Range<usize>,
+    reduced: Range<usize>,
+}
+
+impl Block {
+    fn at(&self, level: Level) -> &Range<usize> {
+        if level == Level::Full { &self.full } else { &self.reduced }
+    }
+
+    fn of(&self, program: &Program, value: Value) -> &Range<usize> {
+        self.at(program.entries[value.index()].level)
+    }
+
+    /// Where this block starts in an output.
+    fn address(&self, program: &Program, (value, first): (Value, *mut u8)) -> *mut u8 {
+        first.wrapping_add(self.of(program, value).start * program.entries[value.index()].dtype.size())
+    }
+}
+
+/// How far each slot moves from one block of `capacity` to the next. `None` if some input has to be fetched anew.
+fn strides(compiled: &Compiled, capacity: usize) -> Option<SmallVec<[(Value, usize); 8]>> {
+    let program = compiled.program;
+    let len_of = |value: Value| match (program.entries[value.index()].level, program.fold) {
+        (Level::Reduced, Some(fold)) => capacity / fold.rows,
+        _ => capacity,
+    };
+    let repeats =
+        |value, pattern: &Pattern| pattern.period().is_some_and(|period| len_of(value).is_multiple_of(period));
+    let is_regular =
+        program.inputs.iter().all(|(value, pattern)| pattern.as_ref().is_none_or(|pattern| repeats(*value, pattern)));
+    is_regular.then(|| {
+        compiled.streams().map(|value| (value, len_of(value) * program.entries[value.index()].dtype.size())).collect()
+    })
+}
 
 pub(super) struct Frame<'a> {
     compiled: &'a Compiled<'a>,
@@ -31,6 +68,7 @@ pub(super) struct Frame<'a> {
     slots: SmallVec<[Slot; 32]>,
     /// For each input, the steps of its pattern that its register holds.
     staged: SmallVec<[Range<usize>; 8]>,
+    strides: Option<SmallVec<[(Value, usize); 8]>>,
 }
 
 impl<'a> Frame<'a> {
@@ -50,7 +88,9 @@ impl<'a> Frame<'a> {
             Home::None | Home::Output(_) => Slot { start: std::ptr::null_mut(), advance: !0 },
         });
         let (slots, staged) = (slots.collect(), SmallVec::from_elem(0..0, sources.len()));
-        let frame = Self { compiled, sources, capacity, _scratch: scratch, registers, register_bytes, slots, staged };
+        let strides = strides(compiled, capacity);
+        let frame =
+            Self { compiled, sources, capacity, _scratch: scratch, registers, register_bytes, slots, staged, strides };
         for (index, (entry, usage)) in compiled.program.entries.iter().zip(&compiled.usage).enumerate() {
             if let Definition::Constant(value) = entry.definition
                 && usage.reads > 0
@@ -140,48 +180,61 @@ impl<'a> Frame<'a> {
         register
     }
 
-    /// Runs the program on the positions `full`, whose local reductions have the results `reduced`.
+    /// Runs the program on the positions `span`, block by block. A local fold needs whole groups.
     ///
     /// # Safety
     /// `outputs` holds, for each output, its value and the address that its first element has. Each
-    /// must be aligned and writable in this block's range, and no other thread may use that range.
-    pub unsafe fn run(&mut self, full: Range<usize>, reduced: Range<usize>, outputs: &[(Value, *mut u8)]) {
-        assert!(reduced.len() <= full.len() && full.len() <= self.capacity);
-        let Compiled { program, usage, steps, instructions, .. } = self.compiled;
-        let range = |level| if level == Level::Full { &full } else { &reduced };
-        let range_of = |value: Value| range(program.entries[value.index()].level);
-        let in_output = |output: usize| {
-            let (value, start) = outputs[output];
-            start.wrapping_add(range_of(value).start * program.entries[value.index()].dtype.size())
-        };
+    /// must be aligned and writable in this span's range, and no other thread may use that range.
+    pub unsafe fn run(&mut self, span: Range<usize>, outputs: &[(Value, *mut u8)]) {
+        let Compiled { program, steps, instructions, accumulates, .. } = self.compiled;
+        assert!(span.end <= program.len);
+        let rows = program.fold.filter(|_| !accumulates).map(|fold| fold.rows);
+        for start in span.clone().step_by(self.capacity) {
+            let full = start..span.end.min(start + self.capacity);
+            let block = Block { reduced: rows.map_or(0..0, |rows| full.start / rows..full.end / rows), full };
+            match &self.strides {
+                Some(strides) if start > span.start => {
+                    for &(value, bytes) in strides {
+                        self.slots[value.index()].start = self.slots[value.index()].start.wrapping_add(bytes);
+                    }
+                }
+                _ => self.bind(&block, outputs),
+            }
+            for step in steps {
+                // SAFETY: every live value now has a slot that covers this block at its level, and
+                // only registers, chunks and outputs are written.
+                unsafe {
+                    match *step {
+                        Step::Machine(level, ref run) => {
+                            machine::run(&instructions[run.clone()], &self.slots, block.at(level).len())
+                        }
+                        Step::Compute(value) => self.compute(value, block.of(program, value), block.full.len()),
+                        Step::Emit(value, output) => {
+                            let bytes = self.block(value, block.of(program, value).len());
+                            block
+                                .address(program, outputs[output])
+                                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                        }
+                    }
+                }
+            }
+        }
+    }
 
+    /// Points the slots of the inputs and outputs at `block`.
+    fn bind(&mut self, block: &Block, outputs: &[(Value, *mut u8)]) {
+        let Compiled { program, usage, .. } = self.compiled;
         for (input, (&source, &(value, _))) in self.sources.iter().zip(&program.inputs).enumerate() {
             if usage[value.index()].reads > 0 {
                 self.slots[value.index()].start = match source {
-                    Source::Bytes(storage) => self.fetch(input, storage, range_of(value)).cast_mut(),
-                    Source::Output(output) => in_output(output),
+                    Source::Bytes(storage) => self.fetch(input, storage, block.of(program, value)).cast_mut(),
+                    Source::Output(output) => block.address(program, outputs[output]),
                 };
             }
         }
         for (output, &(value, _)) in outputs.iter().enumerate() {
             if usage[value.index()].home == Home::Output(output as u32) {
-                self.slots[value.index()].start = in_output(output);
-            }
-        }
-        for step in steps {
-            // SAFETY: every live value now has a slot that covers this block at its level, and only
-            // registers, chunks and outputs are written.
-            unsafe {
-                match *step {
-                    Step::Machine(level, ref run) => {
-                        machine::run(&instructions[run.clone()], &self.slots, range(level).len())
-                    }
-                    Step::Compute(value) => self.compute(value, range_of(value), full.len()),
-                    Step::Emit(value, output) => {
-                        let block = self.block(value, range_of(value).len());
-                        in_output(output).copy_from_nonoverlapping(block.as_ptr(), block.len());
-                    }
-                }
+                self.slots[value.index()].start = block.address(program, outputs[output]);
             }
         }
     }

@@ -3,8 +3,6 @@
 //! The order in which a reduction combines its elements depends on its [`Fold`] alone: never on the
 //! thread count, the tier, or what else the program does.
 
-use std::ops::Range;
-
 use smallvec::SmallVec;
 
 use super::compile::Compiled;
@@ -20,7 +18,7 @@ use crate::{Epilogue, Error, Result};
 /// The block length of a program with many registers: a dozen of them fit in a 32 KiB cache, and
 /// binding a block is still small beside running it.
 const SHORT_BLOCK: usize = 512;
-/// The longest block that is worth having.
+/// The longest block that is made to fit whole periods and chunks.
 const LONG_BLOCK: usize = 4 * SHORT_BLOCK;
 /// How many blocks a reduction adds up one after another, before it starts a new partial result.
 const BLOCKS_PER_PART: usize = 32;
@@ -64,7 +62,7 @@ impl Compiled<'_> {
         };
         let cache = himada_core::HardwareDNA::get().caches.l1d_or_typical();
         let fitting = cache / 2 / self.width / (self.registers.count as usize + 2);
-        block_of(unit, fitting.clamp(SHORT_BLOCK, LONG_BLOCK)).min(program.len)
+        block_of(unit, fitting.clamp(SHORT_BLOCK, 2 * SHORT_BLOCK)).min(program.len)
     }
 
     fn total_cost(&self) -> usize {
@@ -137,27 +135,17 @@ impl Program {
         }
         let compiled = Compiled::new(self, sources, &[output])?;
         self.check_sources(sources, &[output])?;
-        Ok(InPlace { block: compiled.block_len(), compiled, sources, output })
+        Ok(InPlace { block: compiled.block_len().max(1), compiled, sources, output })
     }
-}
-
-/// Cuts `range` into pieces of `len`; the last may be shorter.
-fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
-    let end = range.end;
-    range.step_by(len).map(move |start| start..end.min(start + len))
 }
 
 fn run_blocks(compiled: &Compiled, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) {
     let (len, block) = (compiled.program.len, compiled.block_len());
-    let rows = compiled.program.fold.map(|fold| fold.rows);
     let outputs = Outputs(outputs.iter_mut().map(|(value, bytes)| (*value, SharedSlice::new(bytes))).collect());
     threads::for_ranges(len.div_ceil(block), compiled.total_cost(), &|blocks| {
-        let (mut frame, outputs) = (Frame::new(compiled, sources, block), outputs.addresses());
-        for full in pieces(blocks.start * block..len.min(blocks.end * block), block) {
-            let reduced = rows.map_or(0..0, |rows| full.start / rows..full.end / rows);
-            // SAFETY: the outputs' sizes were checked, and tasks have disjoint blocks of whole groups.
-            unsafe { frame.run(full, reduced, &outputs) };
-        }
+        let span = blocks.start * block..len.min(blocks.end * block);
+        // SAFETY: the outputs' sizes were checked, and tasks have disjoint blocks of whole groups.
+        unsafe { Frame::new(compiled, sources, block).run(span, &outputs.addresses()) };
     });
 }
 
@@ -197,10 +185,12 @@ fn run_accumulating(
             let (group_start, row) = (part / parts * rows, part % parts * part_rows);
             let width = width.min(columns - column);
             reductions().for_each(|&(value, _)| frame.reset(value));
-            for rows in pieces(row..rows.min(row + part_rows), block_rows) {
-                let start = (group_start + rows.start) * columns + column;
+            // Whole rows follow one another in memory; those of a strip do not.
+            let (end, step) = (rows.min(row + part_rows), if strips == 1 { part_rows } else { 1 });
+            for row in (row..end).step_by(step) {
+                let start = (group_start + row) * columns + column;
                 // SAFETY: the outputs' sizes were checked, and items have disjoint positions.
-                unsafe { frame.run(start..start + rows.len() * width, 0..0, &outputs) };
+                unsafe { frame.run(start..start + step.min(end - row) * width, &outputs) };
             }
             for (value, results) in reductions() {
                 let (size, start) = (entry(*value).dtype.size(), part * columns + column);
@@ -238,10 +228,8 @@ impl Epilogue for InPlace<'_> {
         for (start, bytes) in runs {
             let len = elements_in(bytes, dtype).expect("a kernel hands over whole elements");
             let origin = bytes.as_mut_ptr().wrapping_sub(start * dtype.size());
-            for full in pieces(start..start + len, self.block) {
-                // SAFETY: from `origin`, these positions lie inside `bytes`, which is ours alone.
-                unsafe { frame.run(full, 0..0, &[(self.output, origin)]) };
-            }
+            // SAFETY: from `origin`, these positions are those of `bytes`, which is ours alone.
+            unsafe { frame.run(start..start + len, &[(self.output, origin)]) };
         }
     }
 }

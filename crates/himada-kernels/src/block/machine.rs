@@ -19,10 +19,15 @@ pub(super) enum Code {
     Load,
     /// `a = x`
     Store,
+    /// `a += x`
+    Accumulate,
+    /// `a -= x`
+    Deduct,
     Neg,
     Abs,
     Sqrt,
     Square,
+    Double,
     Add,
     Sub,
     /// `x = a - x`
@@ -168,6 +173,7 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
                     Code::Abs => update!(|x| x.abs()),
                     Code::Sqrt => update!(|x| x.sqrt()),
                     Code::Square => update!(|x| x * x),
+                    Code::Double => update!(|x| x + x),
                     Code::Add => update!(|x, a| x + a),
                     Code::Sub => update!(|x, a| x - a),
                     Code::SubFrom => update!(|x, a| a - x),
@@ -186,6 +192,16 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
                         let other = *slots.get_unchecked(instruction.b.index());
                         for (vector, x) in accumulator.iter_mut().enumerate() {
                             *x = x.equal(zero).select(self.load(other, vector), self.load(slot, vector));
+                        }
+                    }
+                    Code::Accumulate => {
+                        for (vector, &x) in accumulator.iter().enumerate() {
+                            self.store(slot, vector, x + self.load(slot, vector));
+                        }
+                    }
+                    Code::Deduct => {
+                        for (vector, &x) in accumulator.iter().enumerate() {
+                            self.store(slot, vector, self.load(slot, vector) - x);
                         }
                     }
                     Code::Store => {

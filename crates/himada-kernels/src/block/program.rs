@@ -159,7 +159,18 @@ impl Program {
         {
             return Ok(comparison);
         }
-        Ok(self.push(Definition::Apply(op), dtype, level, operands))
+        // Gradients repeat themselves: that of `x * x` is the same product twice.
+        let is_same = |entry: &Entry| {
+            matches!(entry.definition, Definition::Apply(own) if own == op)
+                && entry.dtype == dtype
+                && entry.level == level
+                && entry.operands() == operands
+        };
+        let first = operands.iter().max().map_or(0, |operand| operand.index());
+        Ok(match self.entries[first..].iter().position(is_same) {
+            Some(found) => Value((first + found) as u32),
+            None => self.push(Definition::Apply(op), dtype, level, operands),
+        })
     }
 
     /// The comparison in `dtype` that `value` is a cast of. Zero and one survive any cast, so a mask

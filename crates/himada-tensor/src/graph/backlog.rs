@@ -95,7 +95,7 @@ pub(super) fn add_sink(node: &Arc<Node>, fold: Option<Fold>) {
     let _ = finish(overdue.into_iter());
 }
 
-/// The other waiting reductions that can share a pass with `node`, whose fold is `fold`.
+/// The other waiting reductions that can share a pass with `node`, whose fold is `fold`, oldest first.
 pub(super) fn siblings(node: &Arc<Node>, fold: Fold) -> SmallVec<[Arc<Node>; 4]> {
     with_backlog(|backlog| {
         let alike =

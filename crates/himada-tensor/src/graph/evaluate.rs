@@ -61,26 +61,33 @@ pub(super) fn evaluate(root: &Arc<Node>) -> Result<()> {
     let mut siblings = fold.map(|fold| backlog::siblings(root, fold)).unwrap_or_default();
     loop {
         let mut plan = Plan::new(root.len, fold)?;
-        let Some(root_member) = plan.include(root, level)? else { return Ok(()) };
-        let mut wanted = SmallVec::<[usize; 4]>::from_slice(&[root_member]);
+        let mut wanted = SmallVec::<[usize; 4]>::new();
         for sibling in &siblings {
             wanted.extend(plan.include(sibling, level)?);
         }
+        let Some(root_member) = plan.include(root, level)? else { return Ok(()) };
+        wanted.push(root_member);
         // A producer is left for last, as the pass may turn out to be its epilogue.
         let last = plan.inputs.iter().position(|input| input.is_aligned && is_producer(&input.node));
-        let mut inputs = plan.inputs.iter().enumerate().filter(|&(index, _)| Some(index) != last);
-        match inputs.try_for_each(|(_, input)| input.node.force().map(drop)) {
+        let inputs = plan
+            .inputs
+            .iter()
+            .enumerate()
+            .filter(|&(index, input)| Some(index) != last && input.node.storage().is_none());
+        let missing: SmallVec<[Arc<Node>; 8]> = inputs.map(|(_, input)| input.node.clone()).collect();
+        if missing.is_empty() {
+            let Plan { program, members, inputs } = plan;
+            let outputs = claim_outputs(members, &inputs, &wanted);
+            run(&program, inputs, outputs);
+            return Ok(());
+        }
+        // The inputs' own passes may store some of our members, and must not take our references
+        // to them for a user's. So the plan is made again afterwards.
+        drop(plan);
+        match missing.into_iter().try_for_each(|node| node.force().map(drop)) {
             // A sibling's failure is not the root's.
             Err(_) if !siblings.is_empty() => siblings.clear(),
-            Err(error) => return Err(error),
-            // The inputs' own passes may have stored members, which are then cheaper to read.
-            Ok(()) if plan.members.iter().any(|member| member.node.is_finished()) => {}
-            Ok(()) => {
-                let Plan { program, members, inputs } = plan;
-                let outputs = claim_outputs(members, &inputs, &wanted);
-                run(&program, inputs, outputs);
-                return Ok(());
-            }
+            outcome => outcome?,
         }
     }
 }
