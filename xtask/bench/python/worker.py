@@ -1,4 +1,4 @@
-"""The benchmark worker for PyTorch and ONNX Runtime: `worker.py pytorch|onnx THREADS`. See src/protocol.rs."""
+"""The benchmark worker for PyTorch and ONNX Runtime: `worker.py pytorch|onnx|ops THREADS`. See src/protocol.rs."""
 
 import importlib
 import itertools
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+import ops
 from models import Network
 
 Case = dict[str, Any]
@@ -138,9 +139,13 @@ def main() -> None:
     # What would be imported later must not count as the model's memory.
     importlib.import_module("onnxruntime" if runtime == "onnx" else "torch._dynamo")
     load = onnx_step if runtime == "onnx" else fastest_pytorch_step
+    step: Step
     answer(None)
     for line in sys.stdin:
         match json.loads(line):
+            case {"Load": case} if runtime == "ops":
+                step, evidence = ops.load(case)
+                answer(evidence)
             case {"Load": case}:
                 step = load(case)
                 step_times(step, 0, at_least=WARM_UP_STEPS)

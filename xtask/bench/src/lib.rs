@@ -5,8 +5,10 @@
 
 mod cases;
 mod model;
+mod ops;
 mod protocol;
 
 pub use cases::cases;
 pub use model::{Case, Conv, Encoder, Input, Layer};
+pub use ops::{Filter, Op, OpCase, Operand, Type, Values, Window, op_cases};
 pub use protocol::{Loaded, Request};

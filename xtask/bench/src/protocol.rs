@@ -5,13 +5,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Case;
-
-/// What the driver asks of a worker.
+/// What the driver asks of a worker whose cases are `C`.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum Request<C> {
     /// Build this case and warm it up. The answer is a [`Loaded`].
-    Load(Case),
+    Load(C),
     /// Run steps of the loaded case for about this long, one at least. The answer is the median step, in seconds.
     Time {
         /// How long to go on.
@@ -22,7 +20,7 @@ pub enum Request {
 /// The evidence that a worker runs the same model as the others.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Loaded {
-    /// How many values the optimizer updates.
+    /// How many values the optimizer updates, or an op gives.
     pub parameters: usize,
     /// Results that every Burn backend must reproduce; empty from a worker that has weights of its own.
     /// JSON has no number for a result that is not finite, so that is `None`.

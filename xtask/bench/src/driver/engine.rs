@@ -56,14 +56,33 @@ impl Engine {
     }
 
     /// The Cargo target that is a Burn backend's worker.
-    fn example(self) -> Option<&'static str> {
-        match self {
-            Self::Himada => Some("bench-himada"),
-            Self::Flex => Some("bench-flex"),
-            Self::NdArray => Some("bench-ndarray"),
-            Self::PyTorch | Self::Onnx => None,
+    fn example(self, suite: Suite) -> Option<&'static str> {
+        match (self, suite) {
+            (Self::Himada, Suite::Models) => Some("bench-himada"),
+            (Self::Himada, Suite::Ops) => Some("ops-himada"),
+            (Self::Flex, Suite::Models) => Some("bench-flex"),
+            (Self::Flex, Suite::Ops) => Some("ops-flex"),
+            (Self::NdArray, Suite::Models) => Some("bench-ndarray"),
+            _ => None,
         }
     }
+
+    /// The argument that makes the Python worker this engine.
+    fn runtime(self, suite: Suite) -> Option<&'static str> {
+        match (self, suite) {
+            (Self::PyTorch, Suite::Models) => Some("pytorch"),
+            (Self::PyTorch, Suite::Ops) => Some("ops"),
+            (Self::Onnx, Suite::Models) => Some("onnx"),
+            _ => None,
+        }
+    }
+}
+
+/// What is timed. Each has workers of its own, so that neither waits for the other's code to compile.
+#[derive(Clone, Copy)]
+pub enum Suite {
+    Models,
+    Ops,
 }
 
 /// Where the workers are, and what they are all given.
@@ -82,13 +101,17 @@ pub struct Launcher {
 
 impl Launcher {
     /// Builds the workers of `engines`, or of all engines that can run if none is named, and returns the engines.
-    pub fn prepare(&self, mut engines: Vec<Engine>) -> Result<Vec<Engine>> {
-        let can_run = |engine: &Engine| engine.example().is_some() || self.python.is_some();
-        ensure!(engines.iter().all(can_run), "PyTorch and ONNX Runtime need --python");
+    pub fn prepare(&self, mut engines: Vec<Engine>, suite: Suite) -> Result<Vec<Engine>> {
+        let can_run =
+            |engine: &Engine| engine.example(suite).or(self.python.as_ref().and(engine.runtime(suite))).is_some();
+        ensure!(
+            engines.iter().all(can_run),
+            "PyTorch and ONNX Runtime need --python, and NdArray and ONNX Runtime time no ops"
+        );
         if engines.is_empty() {
             engines = Engine::value_variants().iter().copied().filter(can_run).collect();
         }
-        let examples: Vec<_> = engines.iter().filter_map(|engine| engine.example()).collect();
+        let examples: Vec<_> = engines.iter().filter_map(|engine| engine.example(suite)).collect();
         if self.workers.is_empty() && !examples.is_empty() {
             let status = Command::new(env!("CARGO"))
                 .current_dir(HOME)
@@ -102,12 +125,12 @@ impl Launcher {
         Ok(engines)
     }
 
-    pub fn start(&self, engine: Engine) -> Result<Worker> {
-        let mut command = match engine.example() {
+    pub fn start(&self, engine: Engine, suite: Suite) -> Result<Worker> {
+        let mut command = match engine.example(suite) {
             Some(example) => Command::new(self.find(example)?),
             None => {
                 let mut python = Command::new(self.python.as_ref().context("no --python was given")?);
-                let runtime = if engine == Engine::Onnx { "onnx" } else { "pytorch" };
+                let runtime = engine.runtime(suite).context("this engine has no worker")?;
                 python.arg("-B").arg(format!("{HOME}/python/worker.py")).args([runtime, &self.threads.to_string()]);
                 python
             }

@@ -6,6 +6,7 @@
 mod chart;
 mod engine;
 mod measure;
+mod ops;
 mod peak;
 mod report;
 mod usage;
@@ -15,17 +16,19 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use himada_bench::cases;
 
-use crate::engine::{Engine, Launcher};
+use crate::engine::{Engine, Launcher, Suite};
 use crate::measure::{Schedule, measure};
 use crate::report::Table;
 
 /// Times whole training steps and inference on Himada and its peers.
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask bench")]
+#[command(bin_name = "cargo xtask bench", args_conflicts_with_subcommands = true)]
 struct Options {
+    #[command(subcommand)]
+    other: Option<Other>,
     /// Run the cases whose names contain any of these; all cases by default.
     filters: Vec<String>,
     /// List the cases and stop.
@@ -46,8 +49,16 @@ struct Options {
     svg: Option<PathBuf>,
 }
 
+#[derive(Subcommand)]
+enum Other {
+    Ops(ops::Options),
+}
+
 fn main() -> Result<()> {
-    let Options { filters, list, engines, launcher, schedule, markdown, svg } = Options::parse();
+    let Options { other, filters, list, engines, launcher, schedule, markdown, svg } = Options::parse();
+    if let Some(Other::Ops(options)) = other {
+        return ops::main(options);
+    }
     let mut cases = cases();
     cases.retain(|case| filters.is_empty() || filters.iter().any(|filter| case.name.contains(filter)));
     ensure!(!cases.is_empty(), "no case matches {filters:?}; --list shows them all");
@@ -58,7 +69,7 @@ fn main() -> Result<()> {
         return Ok(());
     }
 
-    let mut engines = launcher.prepare(engines)?;
+    let mut engines = launcher.prepare(engines, Suite::Models)?;
     engines.retain(|engine| cases.iter().any(|case| engine.runs(case)));
     ensure!(!engines.is_empty(), "none of these engines runs any of these cases");
     let threads = NonZeroUsize::get(launcher.threads);

@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Args;
 use himada_bench::{Case, Loaded, Request};
+use serde::Serialize;
 
-use crate::engine::{Engine, Launcher};
-use crate::worker::Turn;
+use crate::engine::{Engine, Launcher, Suite};
+use crate::worker::{Turn, Worker};
 
 /// How far two backends' results may differ, as a share of the largest. AdamW's first updates have the
 /// same size however small the gradient, so they magnify rounding far beyond f32's own precision.
@@ -54,19 +55,32 @@ impl Row {
 }
 
 pub fn measure(case: Case, engines: &[Engine], launcher: &Launcher, schedule: &Schedule) -> Result<Row> {
+    let workers =
+        engines.iter().filter(|engine| engine.runs(&case)).map(|&engine| launcher.start(engine, Suite::Models));
+    let (figures, faults) = compare(&case.name, &case, &mut workers.collect::<Result<Vec<_>>>()?, TOLERANCE, schedule)?;
+    Ok(Row { case, figures, faults })
+}
+
+/// Times `case` on each worker. Also gives a line for each whose results are not within `tolerance` of the first's.
+pub fn compare<'a>(
+    name: &str,
+    case: &impl Serialize,
+    workers: impl IntoIterator<Item = &'a mut Worker>,
+    tolerance: f32,
+    schedule: &Schedule,
+) -> Result<(Vec<Figures>, Vec<String>)> {
     let mut runs = Vec::new();
     let mut evidence: Vec<(Engine, Loaded)> = Vec::new();
-    for &engine in engines.iter().filter(|engine| engine.runs(&case)) {
-        let mut worker = launcher.start(engine)?;
-        let loaded = worker.ask(&Request::Load(case.clone())).with_context(|| format!("cannot load {}", case.name))?;
-        evidence.push((engine, loaded));
-        runs.push((engine, worker, Vec::new()));
+    for worker in workers {
+        let loaded = worker.ask(&Request::Load(case)).with_context(|| format!("cannot load {name}"))?;
+        evidence.push((worker.engine, loaded));
+        runs.push((worker.engine, worker, Vec::new()));
     }
     let length = Duration::from_millis(schedule.turn);
     for _ in 0..schedule.rounds.get() {
         for (_, worker, turns) in &mut runs {
             if turns.iter().map(|turn: &Turn| turn.seconds).sum::<f64>() < PATIENCE {
-                turns.push(worker.time(length).with_context(|| format!("cannot time {}", case.name))?);
+                turns.push(worker.time(length).with_context(|| format!("cannot time {name}"))?);
             }
         }
     }
@@ -81,18 +95,17 @@ pub fn measure(case: Case, engines: &[Engine], launcher: &Launcher, schedule: &S
     let reference = evidence.iter().min_by_key(|(_, loaded)| loaded.results.is_empty());
     let faults = evidence.iter().filter_map(|(engine, loaded)| {
         let (base, expected) = reference?;
-        let difference = difference(expected, loaded)?;
-        Some(format!("{}: {} and {} {difference}", case.name, base.title(), engine.title()))
+        let difference = difference(expected, loaded, tolerance)?;
+        Some(format!("{name}: {} and {} {difference}", base.title(), engine.title()))
     });
-    let faults = faults.collect();
-    Ok(Row { case, figures, faults })
+    Ok((figures, faults.collect()))
 }
 
-fn difference(a: &Loaded, b: &Loaded) -> Option<String> {
+fn difference(a: &Loaded, b: &Loaded, tolerance: f32) -> Option<String> {
     if a.parameters != b.parameters {
         return Some(format!("have {} and {} parameters", a.parameters, b.parameters));
     }
-    let limit = TOLERANCE * a.results.iter().flatten().fold(0.0, |largest, x| x.abs().max(largest));
+    let limit = tolerance * a.results.iter().flatten().fold(0.0, |largest, x| x.abs().max(largest));
     let values = |loaded: &Loaded| loaded.results.iter().map(|x| x.unwrap_or(f32::NAN)).collect::<Vec<_>>();
     let close = |(x, y): &(f32, f32)| (x - y).abs() <= limit;
     let (index, (x, y)) = values(a).into_iter().zip(values(b)).enumerate().find(|(_, pair)| !close(pair))?;
@@ -106,6 +119,7 @@ mod tests {
     #[test]
     fn only_rounding_passes_for_agreement() {
         let loaded = |parameters, last| Loaded { parameters, results: vec![Some(2.0), last] };
+        let difference = |a: &Loaded, b: &Loaded| difference(a, b, TOLERANCE);
         let expected = loaded(7, Some(1.0));
         assert_eq!(difference(&expected, &loaded(7, Some(1.0001))), None);
         assert_eq!(difference(&expected, &loaded(7, Some(1.01))).unwrap(), "give 1 and 1.01 as result 1");

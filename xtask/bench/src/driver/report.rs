@@ -76,7 +76,7 @@ fn line([case, engine, time, ratio, share, memory]: [&str; 6]) -> String {
     format!("| {case:18} | {engine:12} | {time:>9} | {ratio:>7} | {share:>7} | {memory:>8} |\n")
 }
 
-fn geometric_mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+pub fn geometric_mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value.ln(), count + 1.0));
     (count > 0.0).then(|| f64::exp(sum / count))
 }
@@ -86,7 +86,7 @@ pub fn times(ratio: Option<f64>) -> String {
 }
 
 /// Three significant digits, or the whole part if that has more.
-fn significant(value: f64) -> String {
+pub fn significant(value: f64) -> String {
     let decimals = (2.0 - value.log10().floor()).clamp(0.0, 6.0) as usize;
     format!("{value:.decimals$}")
 }

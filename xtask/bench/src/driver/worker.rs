@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use himada_bench::Request;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::engine::Engine;
@@ -21,7 +22,7 @@ pub struct Turn {
 
 /// A running worker. It ends when this is dropped.
 pub struct Worker {
-    engine: Engine,
+    pub engine: Engine,
     process: Child,
     answers: BufReader<ChildStdout>,
     /// What it held before any request, which for Python is mostly libraries.
@@ -39,7 +40,7 @@ impl Worker {
         Ok(worker)
     }
 
-    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request<impl Serialize>) -> Result<T> {
         let requests = self.process.stdin.as_mut().expect("it is piped");
         let sent = writeln!(requests, "{}", serde_json::to_string(request)?);
         sent.with_context(|| format!("the {} worker has stopped", self.engine.title()))?;
@@ -49,7 +50,7 @@ impl Worker {
     /// Has the loaded case timed for about `length`.
     pub fn time(&mut self, length: Duration) -> Result<Turn> {
         let before = Ticks::now(self.process.id());
-        let seconds = self.ask(&Request::Time { seconds: length.as_secs_f64() })?;
+        let seconds = self.ask(&Request::<()>::Time { seconds: length.as_secs_f64() })?;
         let ticks = before.zip(Ticks::now(self.process.id()));
         Ok(Turn { seconds, disturbed: ticks.is_some_and(|(before, after)| after.others_ran_since(before)) })
     }

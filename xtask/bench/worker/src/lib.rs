@@ -5,6 +5,7 @@
 
 mod layers;
 mod network;
+pub mod ops;
 mod step;
 
 use std::time::Instant;
@@ -12,7 +13,8 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use burn::prelude::Backend;
 use clap::Parser;
-use himada_bench::{Request, cases};
+use himada_bench::{Loaded, Request, cases};
+use serde::de::DeserializeOwned;
 
 /// Runs one case alone, as for a profiler. Without a case, serves the benchmark's driver.
 #[derive(Parser)]
@@ -27,7 +29,7 @@ struct Options {
 /// The whole of a worker for the backend `B`.
 pub fn main<B: Backend>() -> Result<()> {
     let options = Options::parse();
-    let Some(name) = options.case else { return serve::<B>() };
+    let Some(name) = options.case else { return serve(&mut step::load::<B>) };
     let case = cases().into_iter().find(|case| case.name == name);
     let case = case.with_context(|| format!("no case is named {name}; `cargo xtask bench --list` shows them"))?;
     let (mut step, _) = step::load::<B>(&case);
@@ -36,13 +38,17 @@ pub fn main<B: Backend>() -> Result<()> {
     Ok(())
 }
 
-fn serve<B: Backend>() -> Result<()> {
+/// Runs the loaded case once.
+type Step = Box<dyn FnMut()>;
+
+fn serve<C: DeserializeOwned>(load: &mut dyn FnMut(&C) -> (Step, Loaded)) -> Result<()> {
     let mut step = None;
     println!("null");
     for line in std::io::stdin().lines() {
         match serde_json::from_str(&line?)? {
             Request::Load(case) => {
-                let (loaded_step, loaded) = step::load::<B>(&case);
+                drop(step.take());
+                let (loaded_step, loaded) = load(&case);
                 step = Some(loaded_step);
                 println!("{}", serde_json::to_string(&loaded)?);
             }

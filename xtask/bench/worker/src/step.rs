@@ -52,7 +52,7 @@ fn has_dropout(case: &Case) -> bool {
     case.layers.iter().any(|layer| matches!(layer, himada_bench::Layer::Encoder(encoder) if encoder.dropout > 0.0))
 }
 
-fn sample(output: TensorData) -> Vec<f32> {
+pub fn sample(output: TensorData) -> Vec<f32> {
     output.iter().step_by(output.num_elements().div_ceil(COMPARED_OUTPUTS)).collect()
 }
 
