@@ -6,10 +6,10 @@
 use smallvec::SmallVec;
 
 use super::job::{Correlation, Geometry, WeightGradient};
-use super::patches::Patches;
+use super::patches::{Patches, copy_runs};
 use crate::gemm::{self, Input, Matrix, MatrixMut, Operand, Scratch, Start, Storage, TileShape, Window, chunks};
 use crate::memory::Buffer;
-use crate::simd::Real;
+use crate::simd::{Real, vectorized};
 use crate::threads::{self, SharedSlice};
 use crate::window::Phase;
 use crate::{Layout, Result, View, ViewMut, copy};
@@ -61,7 +61,7 @@ fn parts<'a, T: Real>(job: &Correlation<'a, T>) -> (SmallVec<[Part<'a, T>; 4]>, 
         for &column in &columns {
             let phases = [depth, row, column];
             let geometry = Geometry { sources, targets, slides: phases.map(|phase| phase.slide), ..*job.geometry };
-            parts.push(Part { phases, patches: Patches { geometry, source: job.source }, first_tap: taps.len() });
+            parts.push(Part { phases, patches: Patches::new(geometry, job.source), first_tap: taps.len() });
             for row in depth.taps().flat_map(|z| row.taps().map(move |y| z * slides[1].taps + y)) {
                 taps.extend(column.taps().map(|x| row * slides[2].taps + x));
             }
@@ -134,18 +134,21 @@ pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<
                     MatrixMut::row_major(&mut sums[group * written..], [pixels.len(), written], groups * written),
                 );
             }
-            let runs = || {
-                part.patches.geometry.positions(pixels.start).take(pixels.len()).map(|(image, position)| {
-                    let place = |place: usize, axis: usize| {
-                        place * job.geometry.slides[axis].sources + part.phases[axis].target(position[axis])
-                    };
-                    let offset = (0..3).fold(image, place) * groups * written;
-                    // SAFETY: parts have pixels of their own, and these of this part belong to this task.
-                    (offset, unsafe { out.slice_mut(offset..offset + groups * written) })
+            let ([planes, rows, line], [depth, row, column], channels) = (job.geometry.slides, part.phases, groups * written);
+            let rows = || {
+                part.patches.geometry.runs(pixels.clone()).map(move |run| {
+                    let row = (run.image * planes.sources + depth.target(run.plane)) * rows.sources + row.target(run.row);
+                    let origin = (row * line.sources + column.target(run.columns.start)) * channels;
+                    (run.index, Window { origin, ..Window::row_major([run.columns.len(), channels], line.stride * channels) })
                 })
             };
-            runs().zip(sums.chunks(groups * written)).for_each(|((_, run), sums)| run.copy_from_slice(sums));
-            job.finish_runs(runs());
+            vectorized(#[inline(always)] || for (index, window) in rows() {
+                // SAFETY: parts have pixels of their own, and these of this part belong to this task.
+                copy_runs(&sums[index * channels..], channels, unsafe { MatrixMut::from_raw(out.as_ptr(), window) });
+            });
+            let offsets = rows().flat_map(|(_, window)| (0..window.shape[0]).map(move |pixel| window.offset(pixel, 0)));
+            // SAFETY: as above.
+            job.finish_runs(offsets.map(|offset| (offset, unsafe { out.slice_mut(offset..offset + channels) })));
         }
     });
     Ok(())
@@ -153,7 +156,7 @@ pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<
 
 pub(super) fn weight_gradient<T: Real>(job: &WeightGradient<T>, out: &mut [T]) -> Result<()> {
     let (Geometry { groups, sources, targets, .. }, taps) = (*job.geometry, job.geometry.taps());
-    let (pixels, patches) = (job.geometry.pixels(), Patches { geometry: *job.geometry, source: job.source });
+    let (pixels, patches) = (job.geometry.pixels(), Patches::new(*job.geometry, job.source));
     let (storage, layout) = match job.geometry.is_pointwise() {
         true => (Storage::Slice(job.source), by_group(groups, pixels, sources)?),
         false => (Storage::Source(&patches), patches.layout()?),

@@ -25,6 +25,17 @@ pub(super) struct Geometry {
     pub slides: [Slide; 3],
 }
 
+/// Target pixels that lie side by side.
+#[derive(Clone, Debug)]
+pub(super) struct Run {
+    /// The number of the first, among the pixels being covered.
+    pub index: usize,
+    pub image: usize,
+    pub plane: usize,
+    pub row: usize,
+    pub columns: Range<usize>,
+}
+
 impl Geometry {
     pub fn taps(&self) -> usize {
         self.slides.iter().map(|slide| slide.taps).product()
@@ -35,20 +46,27 @@ impl Geometry {
         self.batch * self.slides.iter().map(|slide| slide.targets).product::<usize>()
     }
 
-    /// The image and the position in it of each target pixel, from the `first` on, without end.
+    /// Covers some of the target's `pixels` with runs that each lie in one row.
     #[inline(always)]
-    pub fn positions(&self, first: usize) -> impl Iterator<Item = (usize, [usize; 3])> + use<> {
+    pub fn runs(&self, pixels: Range<usize>) -> impl Iterator<Item = Run> + use<> {
         let [depth, height, width] = self.slides.map(|slide| slide.targets);
-        let (row, plane) = (first / width, first / width / height);
-        let start = (plane / depth, [plane % depth, row % height, first % width]);
-        std::iter::successors(Some(start), move |&(image, [z, y, x])| {
-            Some(match () {
-                _ if x + 1 < width => (image, [z, y, x + 1]),
-                _ if y + 1 < height => (image, [z, y + 1, 0]),
-                _ if z + 1 < depth => (image, [z + 1, 0, 0]),
-                _ => (image + 1, [0; 3]),
-            })
-        })
+        let (rows, planes) = (pixels.start / width, pixels.start / width / height);
+        let [mut image, mut plane, mut row, mut x] = [planes / depth, planes % depth, rows % height, pixels.start % width];
+        let mut index = 0;
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let len = (width - x).min(pixels.len() - index);
+                let run = Run { index, image, plane, row, columns: x..x + len };
+                (index, x) = (index + len, 0);
+                [image, plane, row] = match () {
+                    _ if row + 1 < height => [image, plane, row + 1],
+                    _ if plane + 1 < depth => [image, plane + 1, 0],
+                    _ => [image + 1, 0, 0],
+                };
+                (len > 0).then_some(run)
+            },
+        )
     }
 
     /// Whether there is no product to sum.

@@ -14,21 +14,39 @@ use crate::{Layout, Result};
 
 pub(super) struct Patches<'a, T> {
     pub geometry: Geometry,
-    pub source: &'a [T],
+    source: &'a [T],
+    pieces: SmallVec<[Piece; 4]>,
 }
 
-/// Columns that come from consecutive elements of the source.
-#[derive(Clone, Copy)]
+/// Columns that come from consecutive elements of one row of the source.
+#[derive(Clone)]
 struct Piece {
-    column: usize,
-    len: usize,
-    /// How far they are from the window's first element.
+    columns: Range<usize>,
+    /// How many planes and rows they are from the window's first.
+    distance: [usize; 2],
+    /// How many elements they are from the window's start, along their row.
     offset: usize,
-    /// How far their first tap is from the window's first, along each axis.
-    distance: [usize; 3],
+    /// The targets in a row for which none of them lies in the padding at its ends.
+    inside: Range<usize>,
 }
 
-impl<T> Patches<'_, T> {
+impl<'a, T> Patches<'a, T> {
+    pub fn new(geometry: Geometry, source: &'a [T]) -> Self {
+        let Geometry { groups, sources, slides: [planes, rows, line], .. } = geometry;
+        let joined = if groups == 1 && line.dilation == 1 { line.taps.max(1) } else { 1 };
+        let piece = |tap: usize| {
+            let (row, x) = (tap / line.taps, tap % line.taps);
+            let end = line.first_reaching(x + joined - 1, line.sources);
+            Piece {
+                columns: tap * sources..(tap + joined) * sources,
+                distance: [row / rows.taps * planes.dilation, row % rows.taps * rows.dilation],
+                offset: (x * line.dilation).saturating_mul(groups * sources),
+                inside: line.first_reaching(x, 0).min(end)..end,
+            }
+        };
+        Self { geometry, source, pieces: (0..geometry.taps()).step_by(joined).map(piece).collect() }
+    }
+
     fn depth(&self) -> usize {
         self.geometry.taps() * self.geometry.sources
     }
@@ -49,62 +67,41 @@ impl<T> Patches<'_, T> {
         let pixels = self.geometry.pixels();
         Window { origin: group * pixels * self.stride(), ..Window::row_major([pixels, self.depth()], self.stride()) }
     }
-
-    /// One piece for each tap that `columns` has some of.
-    fn pieces(&self, columns: Range<usize>) -> SmallVec<[Piece; 16]> {
-        let Geometry { groups, sources, slides: [depth, rows, line], .. } = self.geometry;
-        let piece = |tap: usize| {
-            let (start, end) = (columns.start.max(tap * sources), columns.end.min((tap + 1) * sources));
-            let (row, x) = (tap / line.taps, tap % line.taps);
-            let [z, y, x] = [row / rows.taps * depth.dilation, row % rows.taps * rows.dilation, x * line.dilation];
-            let pixel = z.wrapping_mul(rows.sources).wrapping_add(y).wrapping_mul(line.sources).wrapping_add(x);
-            let offset = pixel.wrapping_mul(groups * sources).wrapping_add(start - tap * sources);
-            Piece { column: start - columns.start, len: end - start, offset, distance: [z, y, x] }
-        };
-        (columns.start / sources..columns.end.div_ceil(sources)).map(piece).collect()
-    }
-}
-
-/// The same columns in the fewest pieces, for a window that has no tap in the padding.
-fn joined(pieces: &[Piece]) -> SmallVec<[Piece; 16]> {
-    let mut joined = SmallVec::<[Piece; 16]>::new();
-    for &piece in pieces {
-        match joined.last_mut() {
-            Some(last) if last.offset.wrapping_add(last.len) == piece.offset => last.len += piece.len,
-            _ => joined.push(piece),
-        }
-    }
-    joined
 }
 
 impl<T: Real> Source<T> for Patches<'_, T> {
     fn fill(&self, window: Window, mut out: MatrixMut<T>) {
-        let Geometry { groups, sources, slides, .. } = self.geometry;
+        let Geometry { groups, sources, slides: [planes, rows, line], .. } = self.geometry;
         let (row, column) = (window.origin / self.stride(), window.origin % self.stride());
         let (group, pixel) = (row / self.geometry.pixels(), row % self.geometry.pixels());
-        let pieces = self.pieces(column..column + window.shape[1]);
-        let (pieces, joined) = (&*pieces, &*joined(&pieces));
-        let (sizes, spans) = (slides.map(|slide| slide.sources), slides.map(|slide| slide.span()));
+        let (columns, piece_len) = (column..column + window.shape[1], self.pieces[0].columns.len());
+        let pieces = &self.pieces[columns.start / piece_len..columns.end.div_ceil(piece_len)];
+        let (channels, row_len) = (groups * sources, line.sources * groups * sources);
         vectorized(
             #[inline(always)]
             || {
-                for (row, (image, position)) in self.geometry.positions(pixel).take(window.shape[0]).enumerate() {
-                    let out = out.row(row);
-                    // A position in the padding before the source wraps around, and so compares as past its end.
-                    let (mut starts, mut pixel, mut is_inside) = ([0; 3], image, true);
-                    for axis in 0..3 {
-                        starts[axis] = slides[axis].start(position[axis]) as usize;
-                        pixel = pixel.wrapping_mul(sizes[axis]).wrapping_add(starts[axis]);
-                        is_inside &= starts[axis] < (sizes[axis] + 1).saturating_sub(spans[axis]);
-                    }
-                    let first = pixel.wrapping_mul(groups * sources).wrapping_add(group * sources);
-                    for piece in if is_inside { joined } else { pieces } {
-                        let out = &mut out[piece.column..][..piece.len];
-                        if is_inside || (0..3).all(|axis| starts[axis].wrapping_add(piece.distance[axis]) < sizes[axis])
-                        {
-                            copy_run(&self.source[first.wrapping_add(piece.offset)..][..piece.len], out);
-                        } else {
-                            out.fill(T::zero());
+                for run in self.geometry.runs(pixel..pixel + window.shape[0]) {
+                    let (targets, first_row) = (&run.columns, run.index);
+                    for piece in pieces {
+                        let [start, end] = [columns.start.max(piece.columns.start), columns.end.min(piece.columns.end)];
+                        let mut out = out.block(first_row..first_row + targets.len(), start - column..end - column);
+                        // A position in the padding before the source wraps around, and so compares as past its end.
+                        let z = (planes.start(run.plane) as usize).wrapping_add(piece.distance[0]);
+                        let y = (rows.start(run.row) as usize).wrapping_add(piece.distance[1]);
+                        if z >= planes.sources || y >= rows.sources {
+                            (0..targets.len()).for_each(|row| out.row(row).fill(T::zero()));
+                            continue;
+                        }
+                        let source = &self.source[((run.image * planes.sources + z) * rows.sources + y) * row_len..][..row_len];
+                        let offset = (piece.offset + group * sources + start - piece.columns.start) as isize;
+                        let first = |target: usize| line.start(target) * channels as isize + offset;
+                        let [from, to] = [piece.inside.start, piece.inside.end].map(|x| x.clamp(targets.start, targets.end));
+                        if from < to {
+                            let out = out.block(from - targets.start..to - targets.start, 0..end - start);
+                            copy_runs(&source[first(from) as usize..], line.stride * channels, out);
+                        }
+                        for target in (targets.start..from).chain(to..targets.end) {
+                            copy_clipped(source, first(target), out.row(target - targets.start));
                         }
                     }
                 }
@@ -113,22 +110,43 @@ impl<T: Real> Source<T> for Patches<'_, T> {
     }
 }
 
-/// `copy_from_slice` without a call for short runs, which layers with few channels are made of.
+/// Copies from `first` on, with zeros for what lies outside `source`.
 #[inline(always)]
-fn copy_run<T: Copy>(from: &[T], to: &mut [T]) {
+fn copy_clipped<T: Real>(source: &[T], first: isize, out: &mut [T]) {
+    let [start, end] = [-first, source.len() as isize - first].map(|edge| edge.clamp(0, out.len() as isize) as usize);
+    out.fill(T::zero());
+    if start < end {
+        out[start..end].copy_from_slice(&source[start.wrapping_add_signed(first)..][..end - start]);
+    }
+}
+
+/// Fills the rows of `out` from runs that start every `step` elements. The runs are often too short for a
+/// call of `memcpy` each, so they are covered by moves of a fixed size, of which the last overlaps.
+#[inline(always)]
+pub(super) fn copy_runs<T: Copy>(source: &[T], step: usize, out: MatrixMut<T>) {
     #[inline(always)]
-    fn both_ends<T: Copy, const N: usize>(from: &[T], to: &mut [T]) {
-        let last = from.len() - N;
-        to[..N].copy_from_slice(&from[..N]);
-        to[last..][..N].copy_from_slice(&from[last..]);
+    fn in_moves_of<T: Copy, const N: usize>(source: &[T], step: usize, mut out: MatrixMut<T>) {
+        let [rows, len] = out.shape();
+        assert!(len >= N && (rows - 1) * step + len <= source.len());
+        for row in 0..rows {
+            let (from, to) = (source.as_ptr().wrapping_add(row * step), out.pointer(row, 0));
+            let mut at = 0;
+            loop {
+                // SAFETY: `at + N` is within the run, and the runs were checked above.
+                unsafe { to.add(at).cast::<[T; N]>().write(from.add(at).cast::<[T; N]>().read()) };
+                if at == len - N {
+                    break;
+                }
+                at = (at + N).min(len - N);
+            }
+        }
     }
 
-    match from.len() {
-        33.. => to.copy_from_slice(from),
-        16.. => both_ends::<T, 16>(from, to),
-        8.. => both_ends::<T, 8>(from, to),
-        4.. => both_ends::<T, 4>(from, to),
-        2.. => both_ends::<T, 2>(from, to),
-        _ => to[0] = from[0],
+    match out.shape()[1] {
+        16.. => in_moves_of::<T, 16>(source, step, out),
+        8.. => in_moves_of::<T, 8>(source, step, out),
+        4.. => in_moves_of::<T, 4>(source, step, out),
+        2.. => in_moves_of::<T, 2>(source, step, out),
+        _ => in_moves_of::<T, 1>(source, step, out),
     }
 }

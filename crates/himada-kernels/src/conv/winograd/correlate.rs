@@ -240,12 +240,9 @@ impl<T: Real> Pass<'_, T> {
     /// Nothing else may touch the block while they live.
     unsafe fn runs<'a>(&'a self, block: &'a Block) -> impl Iterator<Item = (usize, &'a mut [T])> {
         let ([height, width, stride], side) = (block.shape, self.tiling.side);
-        // The tiles that lie side by side make one rectangle.
-        let firsts = block.tiles.clone().zip(self.tiling.corners(block.tiles.clone()));
-        let firsts = firsts.filter(|&(tile, [_, _, x])| tile == block.tiles.start || x == 0);
-        let rows = firsts.flat_map(move |(tile, [image, y, x])| {
-            let pixels = (width - x).min((block.tiles.end - tile) * side);
-            (y..height.min(y + side)).map(move |y| ((image * height + y) * width + x, pixels))
+        let rows = self.tiling.strips(block.tiles.clone(), usize::MAX).flat_map(move |strip| {
+            let ([y, x], first_row) = (strip.corner, strip.image * height);
+            (y..height.min(y + side)).map(move |y| ((first_row + y) * width + x, (width - x).min(strip.len * side)))
         });
         rows.flat_map(move |(first, pixels)| {
             let (runs, len) =

@@ -12,52 +12,6 @@ use crate::simd::{Real, Reals, Tier};
 /// A linear map from `I` vectors to `O`. Implementations must be `#[inline(always)]`.
 pub(super) trait Transform<const I: usize, const O: usize> {
     fn apply<T: Real, S: Tier>(values: [Reals<T, S>; I]) -> [Reals<T, S>; O];
-
-    /// The map along both axes of a square, of which `load` gives the elements and `store` takes the results.
-    #[inline(always)]
-    fn apply_to_square<T: Real, S: Tier>(
-        simd: S,
-        load: impl Fn(usize, usize) -> Reals<T, S>,
-        mut store: impl FnMut(usize, usize, Reals<T, S>),
-    ) {
-        let mut halfway = [[Reals::zero(simd); O]; I];
-        unrolled::<I>(
-            #[inline(always)]
-            |column| {
-                let mut values = [Reals::zero(simd); I];
-                unrolled::<I>(
-                    #[inline(always)]
-                    |row| values[row] = load(row, column),
-                );
-                halfway[column] = Self::apply(values);
-            },
-        );
-        unrolled::<O>(
-            #[inline(always)]
-            |row| {
-                let mut values = [Reals::zero(simd); I];
-                for (value, column) in values.iter_mut().zip(&halfway) {
-                    *value = column[row];
-                }
-                let results = Self::apply(values);
-                unrolled::<O>(
-                    #[inline(always)]
-                    |column| store(row, column, results[column]),
-                );
-            },
-        );
-    }
-}
-
-/// Calls `body` for `0..N`, at most 6, without a loop: the compiler keeps loops with bodies this
-/// large, and then zeroes and indexes arrays that should have been registers.
-#[inline(always)]
-fn unrolled<const N: usize>(mut body: impl FnMut(usize)) {
-    const { assert!(N <= 6) };
-    macro_rules! steps {
-        ($($index:literal)*) => {$(if $index < N { body($index) })*};
-    }
-    steps!(0 1 2 3 4 5);
 }
 
 /// `N` inputs to points.
