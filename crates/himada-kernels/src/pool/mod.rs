@@ -195,6 +195,6 @@ impl Pooling {
     }
 
     fn sweep(&self, line: fn(Axis) -> Line) -> Sweep {
-        Sweep::new(self.input[0], self.channels(), self.axes.map(line))
+        Sweep::new(self.input[0], [self.channels(); 3], self.axes.map(line))
     }
 }

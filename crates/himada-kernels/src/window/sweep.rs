@@ -17,7 +17,7 @@ const SMALLEST_SLAB: usize = 6 << 10;
 /// Between those sizes, the number of slabs to aim at, so that threads end together.
 const SLABS: usize = 16;
 /// The pixels handed over at a time.
-const PIXEL_BATCH: usize = 128;
+const PIXEL_BATCH: usize = 64;
 
 /// One target pixel. An offset counts elements; a place counts pixels within one image.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,7 +44,8 @@ pub(crate) struct Sweep {
     lines: [Line; 3],
     /// The target's batch size and spatial sizes.
     sizes: [usize; 4],
-    channels: usize,
+    /// The elements of one pixel in the source and in the target, and those of one tap's weights.
+    lengths: [usize; 3],
     /// Slabs span the axes after this one, and have a single position on those before it.
     cut_axis: usize,
     /// The slabs along that axis.
@@ -52,13 +53,14 @@ pub(crate) struct Sweep {
 }
 
 impl Sweep {
-    pub(crate) fn new(batch: usize, channels: usize, lines: [Line; 3]) -> Self {
+    pub(crate) fn new(batch: usize, lengths: [usize; 3], lines: [Line; 3]) -> Self {
+        let channels = lengths[1];
         let sizes = [batch, lines[0].targets, lines[1].targets, lines[2].targets];
         let len_from = |axis: usize| sizes[axis..].iter().product::<usize>() * channels;
         let slab = (len_from(0) / SLABS).clamp(SMALLEST_SLAB, LARGEST_SLAB);
         let cut_axis = (0..3).find(|&axis| len_from(axis + 1) <= slab.max(4 * channels)).unwrap_or(3);
         let cuts = len_from(cut_axis).div_ceil(slab).clamp(1, sizes[cut_axis]);
-        Self { lines, sizes, channels, cut_axis, cuts }
+        Self { lines, sizes, lengths, cut_axis, cuts }
     }
 
     pub(crate) fn slabs(&self) -> usize {
@@ -68,7 +70,7 @@ impl Sweep {
     /// About the cycles that the whole sweep takes.
     pub(crate) fn cost(&self) -> usize {
         let taps = self.lines.iter().fold(1usize, |taps, line| taps.saturating_mul(line.taps));
-        (self.sizes.iter().product::<usize>() * self.channels.max(8) / 8).saturating_mul(taps.saturating_add(4))
+        (self.sizes.iter().product::<usize>() * self.lengths[1].max(8) / 8).saturating_mul(taps.saturating_add(4))
     }
 
     /// The positions of `slab` on each axis.
@@ -87,7 +89,7 @@ impl Sweep {
     pub(crate) fn elements(&self, slab: usize) -> Range<usize> {
         let bounds = self.bounds(slab);
         let first = bounds.iter().zip(self.sizes).fold(0, |first, (range, size)| first * size + range.start);
-        first * self.channels..(first + bounds.iter().map(Range::len).product::<usize>()) * self.channels
+        first * self.lengths[1]..(first + bounds.iter().map(Range::len).product::<usize>()) * self.lengths[1]
     }
 
     /// Calls `task` with each slab and its part of `target`, on several threads.
@@ -129,9 +131,9 @@ impl Sweep {
                 let place = (z * depth.dilation * rows.sources + y * row.dilation) * columns.sources;
                 let weight = (depth.taps.at(z) * rows.taps + row.taps.at(y)) * columns.taps;
                 taps.extend((0..column.tap_count).map(|x| Tap {
-                    source: (place + x * column.dilation) * self.channels,
+                    source: (place + x * column.dilation) * self.lengths[0],
                     source_place: place + x * column.dilation,
-                    weight: (weight + column.taps.at(x)) * self.channels,
+                    weight: (weight + column.taps.at(x)) * self.lengths[2],
                 }));
             }
         }
@@ -150,8 +152,8 @@ impl Sweep {
                     for x in 0..column.len {
                         let source_place = source_row + column.sources.at(x);
                         let target_place = target_row + column.targets.at(x);
-                        let source = (source_image + source_place) * self.channels;
-                        let target = (target_image + target_place) * self.channels;
+                        let source = (source_image + source_place) * self.lengths[0];
+                        let target = (target_image + target_place) * self.lengths[1];
                         each(Pixel { source, target, source_place, target_place });
                     }
                 }

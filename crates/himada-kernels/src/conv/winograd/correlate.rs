@@ -88,7 +88,7 @@ impl<T: Real> Pass<'_, T> {
             }
         });
 
-        let per_block = knob("TB", 24);
+        let per_block = knob("TB", 48);
         let strips = self.tiling.len().div_ceil(6);
         let blocks = strips.div_ceil(per_block / 6).next_multiple_of(2).min(strips);
         threads::for_ranges(blocks, self.cost(self.tiling.len()), &|range| {

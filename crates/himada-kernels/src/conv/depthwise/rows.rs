@@ -1,0 +1,249 @@
+//! Depthwise kernels that are three taps wide and at most three high, a row of the image at a time.
+//!
+//! The weights of one vector of channels stay in registers along the row. Each source column is loaded
+//! once and feeds the sums of all the windows that hold it, so the multipliers set the pace, not the loads.
+
+use himada_core::Isa;
+
+use super::taps::{Products, Weighted};
+use crate::conv::job::Geometry;
+use crate::simd::{Kernel, Real, Reals, Tier, dispatch_on};
+use crate::window::{Pixel, Tap};
+
+/// The longest row, in bytes. Rows are passed over once for each vector of channels, so four must stay in L2.
+const LONGEST_ROW: usize = 64 << 10;
+/// The bytes of rows that share one load of the weights. With their neighbours, they stay in L1.
+const GROUP_BYTES: usize = 8 << 10;
+
+/// How the window moves along a row.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rows {
+    channels: usize,
+    /// The pixels in a row that is read, and in one that is written.
+    widths: [usize; 2],
+    /// The padding before the row that the window slides over.
+    padding: usize,
+    stride: usize,
+    backward: bool,
+}
+
+impl Rows {
+    /// The rows of a convolution, if it has a window that this module computes.
+    pub fn new<T>(geometry: &Geometry, backward: bool) -> Option<Self> {
+        let Geometry { groups: channels, slides: [_, _, line], .. } = *geometry;
+        let widths = if backward { [line.targets, line.sources] } else { [line.sources, line.targets] };
+        let is_short = line.sources.max(line.targets) * channels * size_of::<T>() <= LONGEST_ROW;
+        let fits = line.taps == 3 && line.dilation == 1 && line.stride <= 2 && line.padding <= 2 && geometry.taps() <= 9;
+        (fits && is_short).then_some(Self { channels, widths, padding: line.padding as usize, stride: line.stride, backward })
+    }
+
+    /// The elements in a row of the source, of the target and of the weights.
+    pub fn lengths(&self) -> [usize; 3] {
+        [self.widths[0], self.widths[1], 3].map(|width| width * self.channels)
+    }
+
+    /// Runs `work` on every channel of `rows`, which have the same rows of `taps`.
+    pub fn apply(self, isa: Isa, work: impl RowWork, rows: &[Pixel], taps: &[Tap]) {
+        dispatch_on(isa, Groups { geometry: self, work, rows, taps });
+    }
+}
+
+/// What is computed from the rows of taps.
+pub(super) trait RowWork {
+    type Element: Real;
+
+    /// Computes the vector at `channel` of `rows`. Implementations must be `#[inline(always)]`.
+    fn run<S: Tier, const R: usize>(&mut self, simd: S, geometry: Rows, rows: &[Pixel], taps: &[Tap; R], channel: usize);
+}
+
+struct Groups<'a, W> {
+    geometry: Rows,
+    work: W,
+    rows: &'a [Pixel],
+    taps: &'a [Tap],
+}
+
+impl<W: RowWork> Groups<'_, W> {
+    #[inline(always)]
+    fn with_taps<S: Tier, const R: usize>(&mut self, simd: S) {
+        let (lanes, channels) = (Reals::<W::Element, S>::LANES, self.geometry.channels);
+        let taps = self.taps.try_into().expect("the window is at most three taps high");
+        for rows in self.rows.chunks((GROUP_BYTES / size_of::<W::Element>() / self.geometry.lengths()[0]).max(1)) {
+            for channel in (0..channels).step_by(lanes) {
+                self.work.run::<S, R>(simd, self.geometry, rows, taps, channel.min(channels - lanes));
+            }
+        }
+    }
+}
+
+impl<W: RowWork> Kernel for Groups<'_, W> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Tier>(mut self, simd: S) {
+        match self.taps.len() {
+            0 => self.with_taps::<S, 0>(simd),
+            1 => self.with_taps::<S, 1>(simd),
+            2 => self.with_taps::<S, 2>(simd),
+            _ => self.with_taps::<S, 3>(simd),
+        }
+    }
+}
+
+/// One vector of channels in each of `R` rows. Columns are named by their offset in the row, and one
+/// that lies before the row wraps around to lie past it.
+#[derive(Clone, Copy)]
+struct Columns<'a, T, const R: usize> {
+    rows: [&'a [T]; R],
+    /// The offsets below this are in the rows.
+    end: usize,
+}
+
+impl<'a, T: Real, const R: usize> Columns<'a, T, R> {
+    /// The rows that `taps` lead to from `first`, each `len` elements up to the end of its last vector.
+    #[inline(always)]
+    fn new(source: &'a [T], first: usize, taps: &[Tap; R], len: usize, lanes: usize) -> Self {
+        let mut rows = [source; R];
+        for (row, tap) in rows.iter_mut().zip(taps) {
+            *row = &source[first + tap.source..][..len];
+        }
+        Self { rows, end: (len + 1).saturating_sub(lanes) }
+    }
+
+    /// Calls `each` with the index and the vector of every row at `column`, unless that is padding.
+    #[inline(always)]
+    fn at<S: Tier>(&self, simd: S, column: usize, mut each: impl FnMut(usize, Reals<T, S>)) {
+        if column < self.end {
+            for (index, row) in self.rows.iter().enumerate() {
+                // SAFETY: a vector from any offset below `end` lies in the row.
+                each(index, unsafe { Reals::read(simd, row.as_ptr().add(column)) });
+            }
+        }
+    }
+
+    /// Adds the products of `column` with the weights' columns `taps` to as many `sums`.
+    #[inline(always)]
+    fn add<S: Tier, const N: usize>(
+        &self,
+        column: usize,
+        weights: &[[Reals<T, S>; 3]; R],
+        taps: [usize; N],
+        mut sums: [Reals<T, S>; N],
+    ) -> [Reals<T, S>; N] {
+        self.at(
+            sums[0].0,
+            column,
+            #[inline(always)]
+            |row, value| {
+                for index in 0..N {
+                    sums[index] = value.mul_add(weights[row][taps[index]], sums[index]);
+                }
+            },
+        );
+        sums
+    }
+}
+
+impl Rows {
+    /// The elements from a vector in the first pixel of a row of `width` to the end of that in the last.
+    #[inline(always)]
+    fn span(&self, width: usize, lanes: usize) -> usize {
+        (width - 1) * self.channels + lanes
+    }
+}
+
+impl<T: Real> RowWork for Weighted<'_, T> {
+    type Element = T;
+
+    #[inline(always)]
+    fn run<S: Tier, const R: usize>(&mut self, simd: S, geometry: Rows, rows: &[Pixel], taps: &[Tap; R], channel: usize) {
+        let (Rows { channels: step, widths, padding, stride, backward }, lanes) = (geometry, Reals::<T, S>::LANES);
+        // The way back through a stride of 1 is the way there with the kernel turned.
+        let is_turned = backward && stride == 1;
+        let first = (if is_turned { 2 - padding } else { padding } * step).wrapping_neg();
+        let mut weights = [[Reals::zero(simd); 3]; R];
+        for (weights, tap) in weights.iter_mut().zip(taps) {
+            for (x, weight) in weights.iter_mut().enumerate() {
+                *weight = Reals::load(simd, &self.weights[tap.weight + if is_turned { 2 - x } else { x } * step + channel..]);
+            }
+        }
+        let bias = match self.bias {
+            Some(bias) => Reals::load(simd, &bias[channel..]),
+            None => Reals::zero(simd),
+        };
+        for row in rows {
+            let source = Columns::new(self.source, row.source + channel, taps, geometry.span(widths[0], lanes), lanes);
+            let target = &mut self.target[row.target + channel..][..geometry.span(widths[1], lanes)];
+            let (end, target) = (target.len() + 1 - lanes, target.as_mut_ptr());
+            // SAFETY, of each write below: a vector at any offset below `end` lies in the row.
+            if stride == 1 {
+                let [next] = source.add(first, &weights, [0], [bias]);
+                let mut sums = source.add(first.wrapping_add(step), &weights, [1, 0], [next, bias]);
+                let mut at = 0;
+                while at < end {
+                    let [done, next, last] = source.add(first.wrapping_add(2 * step + at), &weights, [2, 1, 0], [sums[0], sums[1], bias]);
+                    // SAFETY: see above.
+                    unsafe { done.write(target.add(at)) };
+                    (sums, at) = ([next, last], at + step);
+                }
+            } else if !backward {
+                let (mut sum, mut at) = (source.add(first, &weights, [0], [bias]), 0);
+                while at < end {
+                    let [middle] = source.add(first.wrapping_add(2 * at + step), &weights, [1], sum);
+                    let [done, next] = source.add(first.wrapping_add(2 * (at + step)), &weights, [2, 0], [middle, bias]);
+                    // SAFETY: see above.
+                    unsafe { done.write(target.add(at)) };
+                    (sum, at) = ([next], at + step);
+                }
+            } else {
+                // Source column `n` finishes targets `2n` and `2n + 1` of the padded row, and starts the next.
+                let (mut carried, mut column) = (bias, 0);
+                while 2 * column < end + padding * step {
+                    let [even, odd, next] = source.add(column, &weights, [0, 1, 2], [carried, bias, bias]);
+                    for (done, at) in [(even, first.wrapping_add(2 * column)), (odd, first.wrapping_add(2 * column + step))] {
+                        if at < end {
+                            // SAFETY: see above.
+                            unsafe { done.write(target.add(at)) };
+                        }
+                    }
+                    (carried, column) = (next, column + step);
+                }
+            }
+        }
+    }
+}
+
+impl<T: Real> RowWork for Products<'_, T> {
+    type Element = T;
+
+    #[inline(always)]
+    fn run<S: Tier, const R: usize>(&mut self, simd: S, geometry: Rows, rows: &[Pixel], taps: &[Tap; R], channel: usize) {
+        let (Rows { channels: step, widths, padding, stride, .. }, lanes) = (geometry, Reals::<T, S>::LANES);
+        let mut sums = [[Reals::zero(simd); 3]; R];
+        for row in rows {
+            let x = Columns::new(self.x, row.source + channel, taps, geometry.span(widths[0], lanes), lanes);
+            let gradients = &self.gradient[row.target + channel..][..geometry.span(widths[1], lanes)];
+            let (mut column, mut at) = ((padding * step).wrapping_neg(), 0);
+            while at + lanes <= gradients.len() {
+                // SAFETY: the loop's condition.
+                let gradient = unsafe { Reals::read(simd, gradients.as_ptr().add(at)) };
+                for tap in 0..3 {
+                    x.at(
+                        simd,
+                        column.wrapping_add(tap * step),
+                        #[inline(always)]
+                        |row, value| sums[row][tap] = value.mul_add(gradient, sums[row][tap]),
+                    );
+                }
+                (column, at) = (column.wrapping_add(stride * step), at + step);
+            }
+        }
+        let totals = self.sums_from(channel, lanes);
+        for (sums, tap) in sums.iter().zip(taps) {
+            for (x, &sum) in sums.iter().enumerate() {
+                let total = &mut totals[tap.weight + x * step..];
+                (Reals::load(simd, total) + sum).store(total);
+            }
+        }
+    }
+}
