@@ -5,10 +5,10 @@
 
 use super::job::{Correlation, Geometry, WeightGradient};
 use super::winograd::Scheme;
-use super::{depthwise, direct, winograd};
+use super::{depthwise, direct, groups, winograd};
 use crate::gemm::TileShape;
 use crate::simd::Real;
-use crate::window::Slide;
+use crate::window::{Slide, fitting_tier};
 use crate::{DType, Result};
 
 /// A way to compute a convolution and its gradients.
@@ -63,20 +63,25 @@ impl Algorithm {
         }
     }
 
-    /// About the cycles that one pass of a 3x3 layer takes in f32.
+    /// About the cycles that one pass of a 3x3 layer takes in f32. The prices were fitted to timings of
+    /// layers with 3 to 512 channels on Zen 3.
     fn cost(self, geometry: &Geometry) -> usize {
         let lanes = TileShape::of::<f32>().lanes;
-        let [sources, targets] = [geometry.sources, geometry.targets].map(|size| size.div_ceil(lanes) as f64);
-        // Each step multiplies a row of the source's channels by one matrix, and moves the vectors on both sides.
-        let (steps, matrices, moves) = match self.tile_side() {
-            None => (geometry.pixels() as f64 * 9.0, 9.0, 1.5 * sources + 2.0),
+        // The vectors in the weights of one tap. Multiplying one takes a little over half a cycle.
+        let matrix = (geometry.sources * geometry.targets.div_ceil(lanes)) as f64;
+        let cycles = match self.tile_side() {
+            None => {
+                let gathering = 3.0 + 3.0 * geometry.sources as f64 / lanes as f64;
+                9.0 * (geometry.pixels() as f64 * (0.55 * matrix + gathering) + 20.0 * matrix)
+            }
             Some(side) => {
-                let points = ((side + 2) * (side + 2)) as f64;
-                (winograd::tile_count(geometry, side) as f64 * points, points, 2.5 * (sources + targets) + 4.0)
+                let vectors = |channels: usize| channels.div_ceil(fitting_tier::<f32>(channels).1) as f64;
+                let transforms = 7.5 * (vectors(geometry.sources) + vectors(geometry.targets));
+                let (tiles, points) = (winograd::tile_count(geometry, side) as f64, ((side + 2) * (side + 2)) as f64);
+                points * (tiles * (0.55 * matrix + transforms) + 4.5 * matrix + 200.0) + 75.0 * matrix
             }
         };
-        let matrix = geometry.sources as f64 * targets;
-        (steps * (0.55 * matrix + moves) + matrices * (2.5 * matrix + 100.0)) as usize
+        cycles as usize
     }
 
     /// The transforms of a Winograd algorithm. They are compiled for f32 only.
@@ -89,7 +94,7 @@ impl Algorithm {
             (_, Some(scheme)) => winograd::correlate(&scheme, job, out),
             (Self::Depthwise, _) => depthwise::correlate(job, out),
             (Self::Pointwise, _) => direct::pointwise(job, out),
-            _ => direct::correlate(job, out),
+            _ => groups::correlate(job, out),
         }
     }
 
@@ -97,7 +102,7 @@ impl Algorithm {
         match (self, self.scheme()) {
             (_, Some(scheme)) => winograd::weight_gradient(&scheme, job, out),
             (Self::Depthwise, _) => depthwise::weight_gradient(job, out),
-            _ => direct::weight_gradient(job, out),
+            _ => groups::weight_gradient(job, out),
         }
     }
 }

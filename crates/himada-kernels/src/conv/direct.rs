@@ -7,7 +7,9 @@ use smallvec::SmallVec;
 
 use super::job::{Correlation, Geometry, WeightGradient};
 use super::patches::{Patches, copy_runs};
-use crate::gemm::{self, Input, Matrix, MatrixMut, Operand, Scratch, Start, Storage, TileShape, Window, chunks};
+use crate::gemm::{
+    self, Input, Matrix, MatrixMut, Operand, Scratch, Source, Start, Storage, TileShape, Window, chunks,
+};
 use crate::memory::Buffer;
 use crate::simd::{Real, vectorized};
 use crate::threads::{self, SharedSlice};
@@ -98,9 +100,42 @@ fn arrange<T: Real>(job: &Correlation<T>, taps: &[usize]) -> Result<Buffer<T>> {
     Ok(arranged)
 }
 
+/// Whether the windows have far fewer elements than the weight, and so are the cheaper side to rearrange.
+fn has_few_pixels(geometry: &Geometry) -> bool {
+    2 * geometry.pixels() < geometry.targets && geometry.taps() > 1
+}
+
+/// All the windows, as `[groups, pixels, depth]` matrices whose depth has the weight's order: taps innermost.
+fn in_weight_order<T: Real>(patches: &Patches<T>) -> Result<(Buffer<T>, Layout)> {
+    let (Geometry { groups, sources, .. }, taps) = (patches.geometry, patches.geometry.taps());
+    let pixels = patches.geometry.pixels();
+    let stride = pixels.next_multiple_of(TileShape::of::<T>().lanes);
+    let mut windows = Buffer::new(groups * sources * taps * stride)?;
+    let (cost, shared) = (windows.len(), SharedSlice::new(&mut windows));
+    threads::for_ranges(groups * taps, cost, &|tasks| {
+        let mut block = Scratch::new(pixels * sources);
+        for (group, tap) in tasks.map(|task| (task / taps, task % taps)) {
+            let window = patches.window(group).block(0..pixels, tap * sources..(tap + 1) * sources);
+            patches.fill(window, MatrixMut::row_major(&mut block, window.shape, sources));
+            let origin = (group * sources * taps + tap) * stride;
+            let rows = Window { origin, ..Window::row_major([sources, pixels], taps * stride) };
+            // SAFETY: the rows of this tap and group belong to this task.
+            let out = unsafe { MatrixMut::from_raw(shared.as_ptr(), rows) };
+            gemm::copy(Matrix::row_major(&block, window.shape, sources).transposed(), out);
+        }
+    });
+    Ok((windows, Layout::contiguous(&[groups, sources * taps, stride])?.narrow(2, 0, pixels)?.swap(1, 2)?))
+}
+
 pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<()> {
     let (groups, [read, written]) = (job.geometry.groups, job.channels());
     let (parts, taps) = parts(job);
+    if !job.backward && has_few_pixels(job.geometry) {
+        let (patches, layout) = in_weight_order(&parts[0].patches)?;
+        let weight = Layout::contiguous(&[groups, written, taps.len() * read])?.swap(1, 2)?;
+        let left = Input { storage: Storage::Slice(&patches), layout: &layout };
+        return product(job, left, Input { storage: Storage::Slice(job.weight), layout: &weight }, out);
+    }
     let weights = arrange(job, &taps)?;
     if let [part] = &*parts
         && !taps.is_empty()
@@ -134,18 +169,30 @@ pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<
                     MatrixMut::row_major(&mut sums[group * written..], [pixels.len(), written], groups * written),
                 );
             }
-            let ([planes, rows, line], [depth, row, column], channels) = (job.geometry.slides, part.phases, groups * written);
+            let ([planes, rows, line], [depth, row, column], channels) =
+                (job.geometry.slides, part.phases, groups * written);
             let rows = || {
                 part.patches.geometry.runs(pixels.clone()).map(move |run| {
-                    let row = (run.image * planes.sources + depth.target(run.plane)) * rows.sources + row.target(run.row);
+                    let row =
+                        (run.image * planes.sources + depth.target(run.plane)) * rows.sources + row.target(run.row);
                     let origin = (row * line.sources + column.target(run.columns.start)) * channels;
-                    (run.index, Window { origin, ..Window::row_major([run.columns.len(), channels], line.stride * channels) })
+                    (
+                        run.index,
+                        Window { origin, ..Window::row_major([run.columns.len(), channels], line.stride * channels) },
+                    )
                 })
             };
-            vectorized(#[inline(always)] || for (index, window) in rows() {
-                // SAFETY: parts have pixels of their own, and these of this part belong to this task.
-                copy_runs(&sums[index * channels..], channels, unsafe { MatrixMut::from_raw(out.as_ptr(), window) });
-            });
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (index, window) in rows() {
+                        // SAFETY: parts have pixels of their own, and these of this part belong to this task.
+                        copy_runs(&sums[index * channels..], channels, unsafe {
+                            MatrixMut::from_raw(out.as_ptr(), window)
+                        });
+                    }
+                },
+            );
             let offsets = rows().flat_map(|(_, window)| (0..window.shape[0]).map(move |pixel| window.offset(pixel, 0)));
             // SAFETY: as above.
             job.finish_runs(offsets.map(|offset| (offset, unsafe { out.slice_mut(offset..offset + channels) })));

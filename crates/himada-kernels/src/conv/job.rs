@@ -3,10 +3,11 @@
 //! Images are channels-last. The weight is row-major `[groups, targets, sources, taps]`.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::gemm::{self, Epilogue, Matrix, MatrixMut, Window};
 use crate::memory::Buffer;
-use crate::simd::Real;
+use crate::simd::{Real, vectorized};
 use crate::window::Slide;
 use crate::{Result, threads};
 
@@ -51,7 +52,8 @@ impl Geometry {
     pub fn runs(&self, pixels: Range<usize>) -> impl Iterator<Item = Run> + use<> {
         let [depth, height, width] = self.slides.map(|slide| slide.targets);
         let (rows, planes) = (pixels.start / width, pixels.start / width / height);
-        let [mut image, mut plane, mut row, mut x] = [planes / depth, planes % depth, rows % height, pixels.start % width];
+        let [mut image, mut plane, mut row, mut x] =
+            [planes / depth, planes % depth, rows % height, pixels.start % width];
         let mut index = 0;
         std::iter::from_fn(
             #[inline(always)]
@@ -161,4 +163,19 @@ pub(super) fn sum_of_parts<T: Real>(out: &mut [T], parts: usize, fill: &dyn Fn(&
         partials.chunks(len).skip(1).for_each(|partial| gemm::add(out, &partial[range.clone()]));
     });
     Ok(())
+}
+
+/// Whether no value is infinite or NaN.
+pub(super) fn all_finite<T: Real>(values: &[T]) -> bool {
+    let found = AtomicBool::new(false);
+    threads::for_ranges(values.len(), values.len() / 4, &|range| {
+        let is_finite = |all: bool, value: &T| all & (value.abs() < T::infinity());
+        if !vectorized(
+            #[inline(always)]
+            || values[range].iter().fold(true, is_finite),
+        ) {
+            found.store(true, Ordering::Relaxed);
+        }
+    });
+    !found.into_inner()
 }

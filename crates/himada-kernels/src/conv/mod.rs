@@ -26,6 +26,7 @@
 mod algorithm;
 mod depthwise;
 mod direct;
+mod groups;
 mod job;
 mod options;
 mod patches;

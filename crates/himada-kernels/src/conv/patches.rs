@@ -92,10 +92,12 @@ impl<T: Real> Source<T> for Patches<'_, T> {
                             (0..targets.len()).for_each(|row| out.row(row).fill(T::zero()));
                             continue;
                         }
-                        let source = &self.source[((run.image * planes.sources + z) * rows.sources + y) * row_len..][..row_len];
+                        let source =
+                            &self.source[((run.image * planes.sources + z) * rows.sources + y) * row_len..][..row_len];
                         let offset = (piece.offset + group * sources + start - piece.columns.start) as isize;
                         let first = |target: usize| line.start(target) * channels as isize + offset;
-                        let [from, to] = [piece.inside.start, piece.inside.end].map(|x| x.clamp(targets.start, targets.end));
+                        let [from, to] =
+                            [piece.inside.start, piece.inside.end].map(|x| x.clamp(targets.start, targets.end));
                         if from < to {
                             let out = out.block(from - targets.start..to - targets.start, 0..end - start);
                             copy_runs(&source[first(from) as usize..], line.stride * channels, out);

@@ -34,7 +34,7 @@ pub(crate) use {
     scratch::Scratch,
     serial::{add, multiply},
     source::{Input, Operand, Source, Storage},
-    tile::{Panels, Start, TileShape, multiply_panels},
+    tile::{HEIGHT, Panels, Start, TileShape, multiply_panels},
 };
 
 use crate::simd::Lane;

@@ -12,7 +12,7 @@ use super::pack::packed_len;
 use crate::simd::{Kernel, Lane, Tier, dispatch, outline, prefetch};
 
 /// The rows of a full tile. With 2 vectors of 16 registers, or 4 of 32, that leaves just enough for the operands.
-pub(super) const HEIGHT: usize = 6;
+pub(crate) const HEIGHT: usize = 6;
 /// The bytes in a row of the widest tile of any tier.
 const WIDEST: usize = 256;
 
@@ -64,10 +64,17 @@ pub(crate) struct Panels<'a, T> {
 
 impl<'a, T: Lane> Panels<'a, T> {
     /// The matrix whose element `[k, j]` is `data[(j / width * depth + k) * width + j % width]`.
-    pub fn packed(data: &'a [T], [depth, columns]: [usize; 2]) -> Self {
-        let width = TileShape::of::<T>().width;
-        assert!(data.len() >= depth * columns.next_multiple_of(width));
-        Self { first: Matrix::row_major(data, [depth, 0], width), columns, panel_stride: depth * width }
+    pub fn packed(data: &'a [T], shape: [usize; 2]) -> Self {
+        let tile = TileShape::of::<T>();
+        Self::spaced(data, shape, tile, shape[0] * tile.width)
+    }
+
+    /// The same, with the panels `panel_stride` apart. `tile` must be the configured tier's.
+    #[inline]
+    pub fn spaced(data: &'a [T], [depth, columns]: [usize; 2], tile: TileShape, panel_stride: usize) -> Self {
+        let last = columns.div_ceil(tile.width).checked_sub(1);
+        assert!(last.is_none_or(|last| last * panel_stride + depth * tile.width <= data.len()));
+        Self { first: Matrix::row_major(data, [depth, 0], tile.width), columns, panel_stride }
     }
 
     /// `matrix` where it lies, if its rows are dense and its slice has room for their last vectors.

@@ -20,7 +20,7 @@ pub(super) fn run<T: Real, const BACKWARD: bool>(pooling: &Pooling, source: &Any
         let (isa, _) = fitting_tier::<T>(pooling.channels());
         sweep.for_slabs(out, &|slab, target| {
             sweep.visit(slab, &mut |pixels, taps| {
-                apply(isa, pooling.channels(), Average::<T, BACKWARD> { source, scales, target }, pixels, taps);
+                apply(isa, pooling.channels(), &mut Average::<T, BACKWARD> { source, scales, target }, pixels, taps);
             });
         });
         Ok(())

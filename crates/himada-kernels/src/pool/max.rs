@@ -25,7 +25,7 @@ pub(super) fn forward<T: Real>(
         let Some(indices) = indices.take() else {
             sweep.for_slabs(out, &|slab, target| {
                 sweep.visit(slab, &mut |pixels, taps| {
-                    apply(isa, channels, Maximum::<T, false> { source, target, places: &mut [] }, pixels, taps);
+                    apply(isa, channels, &mut Maximum::<T, false> { source, target, places: &mut [] }, pixels, taps);
                 });
             });
             return Ok(());
@@ -36,7 +36,7 @@ pub(super) fn forward<T: Real>(
                 // SAFETY: each slab comes once, and has elements of its own.
                 let places = unsafe { indices.slice_mut(sweep.elements(slab)) };
                 sweep.visit(slab, &mut |pixels, taps| {
-                    apply(isa, channels, Maximum::<T, true> { source, target, places }, pixels, taps);
+                    apply(isa, channels, &mut Maximum::<T, true> { source, target, places }, pixels, taps);
                 });
             });
             Ok(())

@@ -46,12 +46,12 @@ pub(crate) trait Stencil {
 }
 
 /// Runs `stencil` on every channel of `pixels`. The tier must be that of [`fitting_tier`].
-pub(crate) fn apply<F: Stencil>(isa: Isa, channels: usize, stencil: F, pixels: &[Pixel], taps: &[Tap]) {
+pub(crate) fn apply<F: Stencil>(isa: Isa, channels: usize, stencil: &mut F, pixels: &[Pixel], taps: &[Tap]) {
     simd::dispatch_on(isa, Tiles { stencil, channels, pixels, taps });
 }
 
 struct Tiles<'a, F> {
-    stencil: F,
+    stencil: &'a mut F,
     channels: usize,
     pixels: &'a [Pixel],
     taps: &'a [Tap],

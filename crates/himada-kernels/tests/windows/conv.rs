@@ -126,16 +126,21 @@ impl Case {
 }
 
 /// Layers that take each algorithm's every way of cutting the work.
-fn large_cases() -> [Case; 8] {
+fn large_cases() -> [Case; 13] {
     [
-        Case::square([9, 19, 18, 21], 70, [3, 1, 1, 1]),
+        Case::square([9, 19, 10, 9], 70, [3, 1, 1, 1]),
         Case::square([1, 131, 7, 6], 67, [3, 1, 1, 1]),
-        Case::square([5, 8, 64, 61], 9, [3, 1, 1, 1]),
-        Case::square([3, 20, 33, 31], 24, [3, 2, 1, 1]),
-        Case::square([2, 3, 40, 45], 16, [7, 2, 3, 1]),
-        Case::square([6, 40, 23, 29], 40, [3, 1, 1, 40]),
-        Case::square([2, 72, 31, 40], 72, [5, 2, 2, 72]),
-        Case::square([7, 24, 20, 21], 50, [1, 1, 0, 2]),
+        Case::square([3, 4, 64, 45], 5, [3, 1, 1, 1]),
+        Case::square([3, 9, 21, 23], 24, [3, 2, 1, 1]),
+        Case::square([2, 3, 30, 35], 16, [7, 2, 3, 1]),
+        Case::square([2, 40, 23, 29], 40, [3, 1, 1, 40]),
+        Case::square([2, 40, 25, 30], 40, [5, 2, 2, 40]),
+        Case::square([1, 20, 7, 7], 70, [3, 2, 1, 2]),
+        Case::square([2, 24, 12, 11], 48, [3, 1, 1, 12]),
+        Case::square([3, 3, 50, 70], 3, [5, 1, 2, 3]),
+        Case::square([4, 24, 24, 25], 24, [3, 2, 1, 24]),
+        Case::square([146, 150, 1, 1], 147, [3, 1, 1, 1]),
+        Case::square([3, 24, 15, 16], 50, [1, 1, 0, 2]),
     ]
 }
 
@@ -155,6 +160,31 @@ fn depthwise_matches_plain_loops_around_every_vector_width() {
     for channels in [1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 40, 49] {
         (0..4).for_each(|_| Case::random([1, 1, channels], rng).check::<f32>(rng));
         Case::random([1, 1, channels], rng).check::<f64>(rng);
+    }
+}
+
+#[test]
+fn depthwise_rows_match_plain_loops_at_every_edge() {
+    let rng = &mut StdRng::seed_from_u64(10);
+    for position in positions(&[2, 3, 4, 6, 2]) {
+        let [stride, before, after, width, transposed] = position[..] else { unreachable!() };
+        let mut options =
+            ConvOptions::new(&[rng.random_range(1..4), stride + 1], &[rng.random_range(1..4), before], &[1, 1], 9);
+        options.padding_end[1] = after;
+        let options = if transposed == 1 { options.transpose(&[4, rng.random_range(0..4)]) } else { options };
+        if let Ok(conv) = Convolution::new(&[2, 9, 3, width + 1], &[9, 1, 3, 3], &options) {
+            Case { conv, options }.check::<f32>(rng);
+        }
+    }
+}
+
+#[test]
+fn an_infinity_stays_in_its_group() {
+    let (case, rng) = (Case::square([1, 8, 5, 5], 8, [3, 1, 0, 4]), &mut StdRng::seed_from_u64(11));
+    let mut operands = case.operands::<f32>(rng);
+    operands.x.data[operands.x.layout.offset()] = f32::INFINITY;
+    for (found, expected) in case.computed(Algorithm::Direct, &operands, rng).iter().zip(case.expected(&operands)) {
+        assert_close(found, &expected, 1e-5, &case);
     }
 }
 

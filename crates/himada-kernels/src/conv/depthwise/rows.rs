@@ -7,7 +7,7 @@ use himada_core::Isa;
 
 use super::taps::{Products, Weighted};
 use crate::conv::job::Geometry;
-use crate::simd::{Kernel, Real, Reals, Tier, dispatch_on};
+use crate::simd::{Kernel, Real, Reals, Tier, dispatch_on, prefetch};
 use crate::window::{Pixel, Tap};
 
 /// The longest row, in bytes. Rows are passed over once for each vector of channels, so four must stay in L2.
@@ -25,6 +25,9 @@ pub(super) struct Rows {
     padding: usize,
     stride: usize,
     backward: bool,
+    /// How far ahead, in the source and in the target, the rows of the next group lie.
+    ahead: [usize; 2],
+    pf: usize,
 }
 
 impl Rows {
@@ -33,8 +36,17 @@ impl Rows {
         let Geometry { groups: channels, slides: [_, _, line], .. } = *geometry;
         let widths = if backward { [line.targets, line.sources] } else { [line.sources, line.targets] };
         let is_short = line.sources.max(line.targets) * channels * size_of::<T>() <= LONGEST_ROW;
-        let fits = line.taps == 3 && line.dilation == 1 && line.stride <= 2 && line.padding <= 2 && geometry.taps() <= 9;
-        (fits && is_short).then_some(Self { channels, widths, padding: line.padding as usize, stride: line.stride, backward })
+        let fits =
+            line.taps == 3 && line.dilation == 1 && line.stride <= 2 && line.padding <= 2 && geometry.taps() <= 9;
+        (fits && is_short).then_some(Self {
+            channels,
+            widths,
+            padding: line.padding as usize,
+            stride: line.stride,
+            backward,
+            ahead: [0; 2],
+            pf: crate::conv::winograd::knob("PF", 3),
+        })
     }
 
     /// The elements in a row of the source, of the target and of the weights.
@@ -43,7 +55,7 @@ impl Rows {
     }
 
     /// Runs `work` on every channel of `rows`, which have the same rows of `taps`.
-    pub fn apply(self, isa: Isa, work: impl RowWork, rows: &[Pixel], taps: &[Tap]) {
+    pub fn apply(self, isa: Isa, work: &mut impl RowWork, rows: &[Pixel], taps: &[Tap]) {
         dispatch_on(isa, Groups { geometry: self, work, rows, taps });
     }
 }
@@ -53,12 +65,19 @@ pub(super) trait RowWork {
     type Element: Real;
 
     /// Computes the vector at `channel` of `rows`. Implementations must be `#[inline(always)]`.
-    fn run<S: Tier, const R: usize>(&mut self, simd: S, geometry: Rows, rows: &[Pixel], taps: &[Tap; R], channel: usize);
+    fn run<S: Tier, const R: usize>(
+        &mut self,
+        simd: S,
+        geometry: Rows,
+        rows: &[Pixel],
+        taps: &[Tap; R],
+        channel: usize,
+    );
 }
 
 struct Groups<'a, W> {
     geometry: Rows,
-    work: W,
+    work: &'a mut W,
     rows: &'a [Pixel],
     taps: &'a [Tap],
 }
@@ -68,7 +87,15 @@ impl<W: RowWork> Groups<'_, W> {
     fn with_taps<S: Tier, const R: usize>(&mut self, simd: S) {
         let (lanes, channels) = (Reals::<W::Element, S>::LANES, self.geometry.channels);
         let taps = self.taps.try_into().expect("the window is at most three taps high");
-        for rows in self.rows.chunks((GROUP_BYTES / size_of::<W::Element>() / self.geometry.lengths()[0]).max(1)) {
+        let [source_len, target_len, _] = self.geometry.lengths();
+        let group = (GROUP_BYTES / size_of::<W::Element>() / source_len.max(target_len)).max(1);
+        if let Some(next) = self.rows.get(group.min(self.rows.len().saturating_sub(1))) {
+            self.geometry.ahead = [
+                next.source.wrapping_sub(self.rows[0].source) * (self.geometry.pf & 1),
+                (next.target - self.rows[0].target) * (self.geometry.pf >> 1),
+            ];
+        }
+        for rows in self.rows.chunks(group) {
             for channel in (0..channels).step_by(lanes) {
                 self.work.run::<S, R>(simd, self.geometry, rows, taps, channel.min(channels - lanes));
             }
@@ -121,6 +148,28 @@ impl<'a, T: Real, const R: usize> Columns<'a, T, R> {
         }
     }
 
+    /// The vector of every row at `column`: zeros in the padding.
+    #[inline(always)]
+    fn load<S: Tier>(&self, simd: S, column: usize) -> [Reals<T, S>; R] {
+        let mut values = [Reals::zero(simd); R];
+        self.at(
+            simd,
+            column,
+            #[inline(always)]
+            |row, value| values[row] = value,
+        );
+        values
+    }
+
+    /// Asks for what lies `ahead` of `column` in the last `count` rows. The hardware cannot guess it, as
+    /// the walk takes one vector from each pixel and then starts over.
+    #[inline(always)]
+    fn prefetch(&self, column: usize, ahead: usize, count: usize) {
+        for row in &self.rows[R.saturating_sub(count)..] {
+            prefetch(row.as_ptr().wrapping_add(column.wrapping_add(ahead)));
+        }
+    }
+
     /// Adds the products of `column` with the weights' columns `taps` to as many `sums`.
     #[inline(always)]
     fn add<S: Tier, const N: usize>(
@@ -156,15 +205,24 @@ impl<T: Real> RowWork for Weighted<'_, T> {
     type Element = T;
 
     #[inline(always)]
-    fn run<S: Tier, const R: usize>(&mut self, simd: S, geometry: Rows, rows: &[Pixel], taps: &[Tap; R], channel: usize) {
-        let (Rows { channels: step, widths, padding, stride, backward }, lanes) = (geometry, Reals::<T, S>::LANES);
+    fn run<S: Tier, const R: usize>(
+        &mut self,
+        simd: S,
+        geometry: Rows,
+        rows: &[Pixel],
+        taps: &[Tap; R],
+        channel: usize,
+    ) {
+        let (Rows { channels: step, widths, padding, stride, backward, ahead, .. }, lanes) =
+            (geometry, Reals::<T, S>::LANES);
         // The way back through a stride of 1 is the way there with the kernel turned.
         let is_turned = backward && stride == 1;
         let first = (if is_turned { 2 - padding } else { padding } * step).wrapping_neg();
         let mut weights = [[Reals::zero(simd); 3]; R];
         for (weights, tap) in weights.iter_mut().zip(taps) {
             for (x, weight) in weights.iter_mut().enumerate() {
-                *weight = Reals::load(simd, &self.weights[tap.weight + if is_turned { 2 - x } else { x } * step + channel..]);
+                *weight =
+                    Reals::load(simd, &self.weights[tap.weight + if is_turned { 2 - x } else { x } * step + channel..]);
             }
         }
         let bias = match self.bias {
@@ -181,7 +239,10 @@ impl<T: Real> RowWork for Weighted<'_, T> {
                 let mut sums = source.add(first.wrapping_add(step), &weights, [1, 0], [next, bias]);
                 let mut at = 0;
                 while at < end {
-                    let [done, next, last] = source.add(first.wrapping_add(2 * step + at), &weights, [2, 1, 0], [sums[0], sums[1], bias]);
+                    source.prefetch(at, ahead[0], 1);
+                    prefetch(target.wrapping_add(at + ahead[1]));
+                    let [done, next, last] =
+                        source.add(first.wrapping_add(2 * step + at), &weights, [2, 1, 0], [sums[0], sums[1], bias]);
                     // SAFETY: see above.
                     unsafe { done.write(target.add(at)) };
                     (sums, at) = ([next, last], at + step);
@@ -189,8 +250,12 @@ impl<T: Real> RowWork for Weighted<'_, T> {
             } else if !backward {
                 let (mut sum, mut at) = (source.add(first, &weights, [0], [bias]), 0);
                 while at < end {
+                    source.prefetch(2 * at, ahead[0], 2);
+                    source.prefetch(2 * at + step, ahead[0], 2);
+                    prefetch(target.wrapping_add(at + ahead[1]));
                     let [middle] = source.add(first.wrapping_add(2 * at + step), &weights, [1], sum);
-                    let [done, next] = source.add(first.wrapping_add(2 * (at + step)), &weights, [2, 0], [middle, bias]);
+                    let [done, next] =
+                        source.add(first.wrapping_add(2 * (at + step)), &weights, [2, 0], [middle, bias]);
                     // SAFETY: see above.
                     unsafe { done.write(target.add(at)) };
                     (sum, at) = ([next], at + step);
@@ -199,8 +264,13 @@ impl<T: Real> RowWork for Weighted<'_, T> {
                 // Source column `n` finishes targets `2n` and `2n + 1` of the padded row, and starts the next.
                 let (mut carried, mut column) = (bias, 0);
                 while 2 * column < end + padding * step {
+                    source.prefetch(column, ahead[0], 1);
+                    prefetch(target.wrapping_add(2 * column + ahead[1]));
+                    prefetch(target.wrapping_add(2 * column + step + ahead[1]));
                     let [even, odd, next] = source.add(column, &weights, [0, 1, 2], [carried, bias, bias]);
-                    for (done, at) in [(even, first.wrapping_add(2 * column)), (odd, first.wrapping_add(2 * column + step))] {
+                    for (done, at) in
+                        [(even, first.wrapping_add(2 * column)), (odd, first.wrapping_add(2 * column + step))]
+                    {
                         if at < end {
                             // SAFETY: see above.
                             unsafe { done.write(target.add(at)) };
@@ -217,33 +287,65 @@ impl<T: Real> RowWork for Products<'_, T> {
     type Element = T;
 
     #[inline(always)]
-    fn run<S: Tier, const R: usize>(&mut self, simd: S, geometry: Rows, rows: &[Pixel], taps: &[Tap; R], channel: usize) {
-        let (Rows { channels: step, widths, padding, stride, .. }, lanes) = (geometry, Reals::<T, S>::LANES);
-        let mut sums = [[Reals::zero(simd); 3]; R];
+    fn run<S: Tier, const R: usize>(
+        &mut self,
+        simd: S,
+        geometry: Rows,
+        rows: &[Pixel],
+        taps: &[Tap; R],
+        channel: usize,
+    ) {
+        let (Rows { channels: step, widths, padding, stride, ahead, .. }, lanes) = (geometry, Reals::<T, S>::LANES);
+        let mut sums = [[Reals::zero(simd); R]; 3];
         for row in rows {
             let x = Columns::new(self.x, row.source + channel, taps, geometry.span(widths[0], lanes), lanes);
             let gradients = &self.gradient[row.target + channel..][..geometry.span(widths[1], lanes)];
             let (mut column, mut at) = ((padding * step).wrapping_neg(), 0);
-            while at + lanes <= gradients.len() {
-                // SAFETY: the loop's condition.
-                let gradient = unsafe { Reals::read(simd, gradients.as_ptr().add(at)) };
-                for tap in 0..3 {
-                    x.at(
-                        simd,
-                        column.wrapping_add(tap * step),
-                        #[inline(always)]
-                        |row, value| sums[row][tap] = value.mul_add(gradient, sums[row][tap]),
-                    );
+            let mut first = x.load(simd, column);
+            column = column.wrapping_add(step);
+            if stride == 1 {
+                let mut second = x.load(simd, column);
+                while at + lanes <= gradients.len() {
+                    // SAFETY: the loop's condition.
+                    let gradient = unsafe { Reals::read(simd, gradients.as_ptr().add(at)) };
+                    x.prefetch(at, ahead[0], 1);
+                    add_products(&mut sums[0], first, gradient);
+                    add_products(&mut sums[1], second, gradient);
+                    (column, at) = (column.wrapping_add(step), at + step);
+                    (first, second) = (second, x.load(simd, column));
+                    add_products(&mut sums[2], second, gradient);
                 }
-                (column, at) = (column.wrapping_add(stride * step), at + step);
+            } else {
+                while at + lanes <= gradients.len() {
+                    // SAFETY: the loop's condition.
+                    let gradient = unsafe { Reals::read(simd, gradients.as_ptr().add(at)) };
+                    x.prefetch(2 * at, ahead[0], 2);
+                    x.prefetch(2 * at + step, ahead[0], 2);
+                    add_products(&mut sums[0], first, gradient);
+                    add_products(&mut sums[1], x.load(simd, column), gradient);
+                    first = x.load(simd, column.wrapping_add(step));
+                    add_products(&mut sums[2], first, gradient);
+                    (column, at) = (column.wrapping_add(2 * step), at + step);
+                }
             }
         }
         let totals = self.sums_from(channel, lanes);
-        for (sums, tap) in sums.iter().zip(taps) {
-            for (x, &sum) in sums.iter().enumerate() {
+        for (x, sums) in sums.iter().enumerate() {
+            for (&sum, tap) in sums.iter().zip(taps) {
                 let total = &mut totals[tap.weight + x * step..];
                 (Reals::load(simd, total) + sum).store(total);
             }
         }
+    }
+}
+
+#[inline(always)]
+fn add_products<T: Real, S: Tier, const R: usize>(
+    sums: &mut [Reals<T, S>; R],
+    values: [Reals<T, S>; R],
+    factor: Reals<T, S>,
+) {
+    for (sum, value) in sums.iter_mut().zip(&values) {
+        *sum = value.mul_add(factor, *sum);
     }
 }

@@ -8,16 +8,36 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
-use super::squares::{Block, Convert, Gather, Scatter, Spacing, Tiling};
-use super::{Scheme, knob, tiling};
+use super::squares::{Convert, Gather, Scatter};
+use super::tiling::{Block, Spacing, Squares, Tiling};
+use super::{Scheme, part, tiling};
 use crate::Result;
 use crate::conv::direct;
 use crate::conv::job::Correlation;
-use crate::gemm::{Matrix, MatrixMut, Panels, Scratch, Start, TileShape, chunks, multiply_panels};
+use crate::gemm::{HEIGHT, Matrix, Panels, Scratch, Start, TileShape, chunks, multiply_panels};
 use crate::memory::Buffer;
 use crate::simd::Real;
 use crate::threads::{self, SharedSlice, share};
 use crate::window::Slide;
+
+// These sizes come from sweeps over ResNet layers on Zen 3. Halving or doubling one costs up to 5%.
+
+/// The tiles that a task carries through all three steps, when the kernels are shared.
+const BLOCK_TILES: usize = 8 * HEIGHT;
+/// The blocks to aim at when tiles are few, so that threads end together.
+const BLOCKS: usize = 8;
+/// The channels whose sums are transformed back together.
+const BLOCK_COLUMNS: usize = 64;
+/// The most bytes of transformed kernels that are shared. More would come from memory for every block.
+const SHARED_KERNELS: usize = 3 << 20;
+/// Up to this many tiles, it is cheaper to share them than the kernels.
+const FEW_TILES: usize = 64;
+/// The most tiles that are shared at a time. The kernels are transformed again for each round.
+const ROUND_TILES: usize = 144;
+/// The input channels whose kernels a task transforms and then multiplies.
+const ROUND_DEPTH: usize = 64;
+/// The elements of each tap that are rearranged at a time, so that all nine stay in L1.
+const STAGED: usize = 256;
 
 pub(in crate::conv) fn correlate<T: Real>(scheme: &Scheme<T>, job: &Correlation<T>, out: &mut [T]) -> Result<()> {
     let slides = job.geometry.slides.map(|slide| match job.backward {
@@ -30,7 +50,7 @@ pub(in crate::conv) fn correlate<T: Real>(scheme: &Scheme<T>, job: &Correlation<
     let pass = Pass { scheme, job, slides, tiling, tile, out, failed };
 
     let kernels = scheme.points() * read * written;
-    if tiling.len() <= knob("FEW", 64) || kernels * size_of::<T>() > knob("UMAX", 3 << 20) {
+    if (tiling.len() <= FEW_TILES && written > tile.width) || kernels * size_of::<T>() > SHARED_KERNELS {
         pass.sharing_tiles()?;
     } else {
         pass.sharing_kernels()?;
@@ -69,46 +89,31 @@ impl<T: Real> Pass<'_, T> {
     }
 
     fn sharing_kernels(&self) -> Result<()> {
-        let ([read, written], width) = (self.job.channels(), self.tile.width);
-        let columns = knob("KB", 64).next_multiple_of(width).min(written.next_multiple_of(width));
-        let (spacing, block_len) = self.scheme.matrices(read, columns);
-        let mut kernels = Buffer::new(written.div_ceil(columns) * block_len)?;
-        let (cost, shared) = (kernels.len() / 2, SharedSlice::new(&mut kernels));
-        threads::for_ranges(written.div_ceil(width), cost, &|panels| {
-            for first in panels.map(|panel| panel * width) {
-                let start = first / columns * block_len + first % columns * read;
-                let mut panel = Scratch::new(self.scheme.matrices(read, width).1);
-                let local = self.transform_kernels([0..read, first..written.min(first + width)], &mut panel);
-                for point in 0..self.scheme.points() {
-                    let start = start + point * spacing.point;
-                    // SAFETY: this panel of each point belongs to this task.
-                    unsafe { shared.slice_mut(start..start + read * width) }
-                        .copy_from_slice(&panel[point * local.point..][..read * width]);
-                }
+        let ([read, written], width, points) = (self.job.channels(), self.tile.width, self.scheme.points());
+        let spacing = Spacing::by_point::<T>([read, width]);
+        let panel_len = points * spacing.point;
+        let mut kernels = Buffer::new(written.div_ceil(width) * panel_len)?;
+        threads::for_chunks(&mut kernels, panel_len, points * read * written / 2, &|panels, kernels| {
+            for (panel, out) in panels.zip(kernels.chunks_mut(panel_len)) {
+                self.transform_kernels([0..read, part(written, width, panel)], spacing.over(out));
             }
         });
 
-        let per_block = knob("TB", 48);
-        let strips = self.tiling.len().div_ceil(6);
-        let blocks = strips.div_ceil(per_block / 6).next_multiple_of(2).min(strips);
+        let strips = self.tiling.len().div_ceil(HEIGHT);
+        let blocks = strips.div_ceil(BLOCK_TILES / HEIGHT).max(BLOCKS.min(strips / 2)).next_multiple_of(2).min(strips);
+        let (rows, columns) = (strips.div_ceil(blocks) * HEIGHT, BLOCK_COLUMNS.next_multiple_of(width));
         threads::for_ranges(blocks, self.cost(self.tiling.len()), &|range| {
-            let (inputs_spacing, inputs_len) = self.scheme.matrices(per_block, read);
-            let (sums_spacing, sums_len) = self.scheme.matrices(per_block, columns);
-            let (mut inputs, mut sums) = (Scratch::new(inputs_len), Scratch::new(sums_len));
+            let widths = [read, columns.min(written.next_multiple_of(self.tile.lanes))];
+            let [mut inputs, mut sums] = widths.map(|width| Squares::scratch(points, [rows, width]));
             for strips in range.map(|block| share(strips, blocks, block)) {
-                let tiles = strips.start * 6..self.tiling.len().min(strips.end * 6);
-                self.transform_input(tiles.clone(), (&mut inputs, inputs_spacing));
-                for (channels, kernels) in chunks(written, columns).zip(kernels.chunks(block_len)) {
+                let tiles = strips.start * HEIGHT..self.tiling.len().min(strips.end * HEIGHT);
+                self.transform_input(tiles.clone(), 0..read, inputs.tail_mut(0));
+                for channels in chunks(written, columns) {
+                    let kernels = spacing.over(&kernels[channels.start / width * panel_len..]);
                     let shape = [tiles.len(), channels.len(), read];
-                    self.multiply(
-                        shape,
-                        (&inputs, inputs_spacing),
-                        (kernels, spacing),
-                        Start::Zero,
-                        (&mut sums, sums_spacing),
-                    );
+                    self.multiply(shape, [inputs.tail(0), kernels], Start::Zero, sums.tail_mut(0));
                     // SAFETY: these tiles belong to this task.
-                    unsafe { self.write(tiles.clone(), channels, (&sums, sums_spacing)) };
+                    unsafe { self.write(tiles.clone(), channels, sums.tail(0)) };
                 }
             }
         });
@@ -116,99 +121,75 @@ impl<T: Real> Pass<'_, T> {
     }
 
     fn sharing_tiles(&self) -> Result<()> {
-        let ([read, written], width) = (self.job.channels(), self.tile.width);
-        let rounds = self.tiling.len().div_ceil(knob("ROUND", 144));
-        let most = self.tiling.len().div_ceil(rounds);
-        let depth = read.div_ceil(read.div_ceil(knob("DB", 64))).next_multiple_of(self.tile.lanes).min(read);
-        let (inputs_spacing, inputs_len) = self.scheme.matrices(most, depth);
-        let mut inputs = Buffer::new(read.div_ceil(depth) * inputs_len)?;
+        let ([read, written], width, points) = (self.job.channels(), self.tile.width, self.scheme.points());
+        let rounds = self.tiling.len().div_ceil(ROUND_TILES);
+        let depth = read.div_ceil(read.div_ceil(ROUND_DEPTH)).next_multiple_of(self.tile.lanes).min(read);
+        let spacing = Spacing::by_point::<T>([self.tiling.len().div_ceil(rounds), depth]);
+        let block_len = points * spacing.point;
+        let mut inputs = Buffer::new(read.div_ceil(depth) * block_len)?;
         for tiles in (0..rounds).map(|round| share(self.tiling.len(), rounds, round)) {
-            let cost = inputs.len() / 2;
-            threads::for_chunks(&mut inputs, inputs_len, cost, &|blocks, inputs| {
-                for (block, inputs) in blocks.zip(inputs.chunks_mut(inputs_len)) {
-                    self.transform_channels(
-                        tiles.clone(),
-                        block * depth..read.min((block + 1) * depth),
-                        (inputs, inputs_spacing),
-                    );
+            threads::for_chunks(&mut inputs, block_len, points * tiles.len() * read / 2, &|blocks, inputs| {
+                for (block, out) in blocks.zip(inputs.chunks_mut(block_len)) {
+                    self.transform_input(tiles.clone(), part(read, depth, block), spacing.over(out));
                 }
             });
-            threads::for_ranges(written.div_ceil(width), self.cost(tiles.len() + 4), &|panels| {
-                let (sums_spacing, sums_len) = self.scheme.matrices(tiles.len(), width);
-                let (mut sums, mut kernels) =
-                    (Scratch::new(sums_len), Scratch::new(self.scheme.matrices(depth, width).1));
-                for channels in panels.map(|panel| panel * width..written.min((panel + 1) * width)) {
-                    for (depths, inputs) in chunks(read, depth).zip(inputs.chunks(inputs_len)) {
-                        let spacing = self.transform_kernels([depths.clone(), channels.clone()], &mut kernels);
-                        let (shape, start) = (
-                            [tiles.len(), channels.len(), depths.len()],
-                            if depths.start == 0 { Start::Zero } else { Start::Output },
-                        );
-                        self.multiply(
-                            shape,
-                            (inputs, inputs_spacing),
-                            (&kernels, spacing),
-                            start,
-                            (&mut sums, sums_spacing),
-                        );
+            threads::for_ranges(written.div_ceil(width), self.cost(tiles.len() + HEIGHT), &|panels| {
+                let [mut sums, mut kernels] = [tiles.len(), depth].map(|rows| Squares::scratch(points, [rows, width]));
+                for channels in panels.map(|panel| part(written, width, panel)) {
+                    for (depths, inputs) in chunks(read, depth).zip(inputs.chunks(block_len)) {
+                        let start = if depths.start == 0 { Start::Zero } else { Start::Output };
+                        let shape = [tiles.len(), channels.len(), depths.len()];
+                        self.transform_kernels([depths, channels.clone()], kernels.tail_mut(0));
+                        self.multiply(shape, [spacing.over(inputs), kernels.tail(0)], start, sums.tail_mut(0));
                     }
                     // SAFETY: these channels belong to this task.
-                    unsafe { self.write(tiles.clone(), channels, (&sums, sums_spacing)) };
+                    unsafe { self.write(tiles.clone(), channels, sums.tail(0)) };
                 }
             });
         }
         Ok(())
     }
 
-    fn transform_input(&self, tiles: Range<usize>, points: (&mut [T], Spacing)) {
-        self.transform_channels(tiles, 0..self.job.channels()[0], points);
-    }
-
-    fn transform_channels(&self, tiles: Range<usize>, channels: Range<usize>, points: (&mut [T], Spacing)) {
+    fn transform_input(&self, tiles: Range<usize>, channels: Range<usize>, points: Squares<&mut [T]>) {
         let [_, rows, columns] = self.slides;
-        let block = &Block {
-            tiling: self.tiling,
-            shape: [rows.sources, columns.sources, self.job.channels()[0]],
-            tiles,
-            channels,
-        };
+        let shape = [rows.sources, columns.sources, self.job.channels()[0]];
+        let block = &Block { tiling: self.tiling, shape, tiles, channels };
         (self.scheme.input)(Gather { block, image: self.job.source, padding: [rows.padding, columns.padding], points });
     }
 
     /// Writes one panel for each point, from the kernels between some channels.
-    fn transform_kernels(&self, [read, written]: [Range<usize>; 2], out: &mut [T]) -> Spacing {
+    fn transform_kernels(&self, [read, written]: [Range<usize>; 2], mut out: Squares<&mut [T]>) {
         let (width, channels) = (self.tile.width, written.len().next_multiple_of(self.tile.lanes));
-        let (spacing, rows) = (self.scheme.matrices(read.len(), width).0, 512 / width);
-        let mut staged = Scratch::new(rows * 9 * width);
+        let height = (STAGED / width).max(8);
+        let mut staged = Spacing::by_kernel(width).over(Scratch::new(height * 9 * width));
         if channels != written.len() {
-            staged.fill(T::zero());
+            staged.data.fill(T::zero());
         }
-        for rows in chunks(read.len(), rows) {
-            self.job.stage(0, [read.start + rows.start..read.start + rows.end, written.clone()], &mut staged, width);
-            let (from, to) =
-                ((&*staged, Spacing { square: 9 * width, point: width }), (&mut out[rows.start * width..], spacing));
+        for rows in chunks(read.len(), height) {
+            self.job.stage(
+                0,
+                [read.start + rows.start..read.start + rows.end, written.clone()],
+                &mut staged.data,
+                width,
+            );
+            let (from, to) = (staged.tail(0), out.tail_mut(rows.start));
             (self.scheme.kernel)(Convert { squares: rows.len(), channels, from, to, turned: self.job.backward });
         }
-        spacing
     }
 
-    /// The product at each point, in whole vectors.
+    /// The product at each point, in whole vectors. The panels of `kernels` follow one another, each with all its points.
     fn multiply(
         &self,
         [rows, columns, depth]: [usize; 3],
-        inputs: (&[T], Spacing),
-        kernels: (&[T], Spacing),
+        [inputs, kernels]: [Squares<&[T]>; 2],
         start: Start<Matrix<T>>,
-        sums: (&mut [T], Spacing),
+        mut sums: Squares<&mut [T]>,
     ) {
-        let columns = columns.next_multiple_of(self.tile.lanes);
-        for point in 0..self.scheme.points() {
-            multiply_panels(
-                Matrix::row_major(&inputs.0[point * inputs.1.point..], [rows, depth], inputs.1.square),
-                Panels::packed(&kernels.0[point * kernels.1.point..], [depth, columns]),
-                start,
-                MatrixMut::row_major(&mut sums.0[point * sums.1.point..], [rows, columns], sums.1.square),
-            );
+        let (points, columns) = (self.scheme.points(), columns.next_multiple_of(self.tile.lanes));
+        for point in 0..points {
+            let (first, distance) = (point * kernels.spacing.point, points * kernels.spacing.point);
+            let right = Panels::spaced(&kernels.data[first..], [depth, columns], self.tile, distance);
+            multiply_panels(inputs.matrix(point, [rows, depth]), right, start, sums.matrix_mut(point, [rows, columns]));
         }
     }
 
@@ -216,7 +197,7 @@ impl<T: Real> Pass<'_, T> {
     ///
     /// # Safety
     /// No other task may have the block.
-    unsafe fn write(&self, tiles: Range<usize>, channels: Range<usize>, points: (&[T], Spacing)) {
+    unsafe fn write(&self, tiles: Range<usize>, channels: Range<usize>, points: Squares<&[T]>) {
         let ([_, rows, columns], bias) = (self.slides, self.job.bias.map(|bias| &bias[channels.clone()]));
         let block = Block {
             tiling: self.tiling,

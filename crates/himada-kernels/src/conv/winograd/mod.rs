@@ -9,13 +9,18 @@
 
 mod correlate;
 mod gradient;
+mod lines;
 mod squares;
+mod tiling;
 mod transform;
 
 pub(super) use correlate::correlate;
 pub(super) use gradient::weight_gradient;
 
-use self::squares::{Convert, Gather, Scatter, Spacing, Tiling, convert, gather, scatter};
+use std::ops::Range;
+
+use self::squares::{Convert, Gather, Scatter, convert, gather, scatter};
+use self::tiling::Tiling;
 use self::transform::{Input, Kernel, KernelGradient, Output, OutputGradient, Transform};
 use super::job::Geometry;
 use crate::simd::Real;
@@ -58,14 +63,11 @@ impl<T: Real> Scheme<T> {
     fn points(&self) -> usize {
         (self.side + 2) * (self.side + 2)
     }
+}
 
-    /// An array that has a `[rows, stride]` matrix for each point, and its length. The matrices are an
-    /// odd number of cache lines apart, so that the points of a square fall in different sets.
-    fn matrices(&self, rows: usize, stride: usize) -> (Spacing, usize) {
-        let line = 64 / size_of::<T>();
-        let point = ((rows * stride).div_ceil(line) | 1) * line;
-        (Spacing { square: stride, point }, point * self.points())
-    }
+/// The `index`th of the ranges of `size` that cover `0..len`.
+fn part(len: usize, size: usize, index: usize) -> Range<usize> {
+    index * size..len.min((index + 1) * size)
 }
 
 fn tiling(batch: usize, [depth, rows, columns]: [Slide; 3], side: usize) -> Tiling {

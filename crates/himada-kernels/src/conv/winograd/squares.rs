@@ -1,190 +1,14 @@
 //! The vectorized loops that carry squares of pixels, or of weights, to the transform's points and back.
 
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
-use std::ops::Range;
 
+use super::lines::{HALFWAY, Halfway, channel_ranges, transform_even, transform_lines};
+use super::tiling::{Block, Squares};
 use super::transform::Transform;
 use crate::gemm::chunks;
 use crate::simd::{Kernel, Real, Reals, Tier, dispatch_on};
 use crate::threads::SharedSlice;
 use crate::window::fitting_tier;
-
-/// The squares that cover a batch of images, row by row.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Tiling {
-    pub images: usize,
-    /// The tiles down and across one image.
-    pub grid: [usize; 2],
-    /// The distance from one tile to the next.
-    pub side: usize,
-}
-
-impl Tiling {
-    pub fn len(&self) -> usize {
-        self.images * self.grid[0] * self.grid[1]
-    }
-
-    /// Covers `tiles` with strips of at most `limit` that lie side by side.
-    #[inline(always)]
-    pub fn strips(self, tiles: Range<usize>, limit: usize) -> impl Iterator<Item = Strip> {
-        let ([down, across], mut done) = (self.grid, 0);
-        let [mut image, mut y, mut x] = [tiles.start / across / down, tiles.start / across % down, tiles.start % across];
-        std::iter::from_fn(
-            #[inline(always)]
-            move || {
-                let len = limit.min(across - x).min(tiles.len() - done);
-                let strip = Strip { index: done, len, image, corner: [y * self.side, x * self.side] };
-                (done, x) = (done + len, x + len);
-                if x == across {
-                    (image, y, x) = if y + 1 == down { (image + 1, 0, 0) } else { (image, y + 1, 0) };
-                }
-                (len > 0).then_some(strip)
-            },
-        )
-    }
-}
-
-/// Tiles that lie side by side.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Strip {
-    /// The number of the first, among the tiles being covered.
-    pub index: usize,
-    pub len: usize,
-    pub image: usize,
-    /// The first row and column.
-    pub corner: [usize; 2],
-}
-
-/// Some tiles and some channels of a batch of channels-last images.
-#[derive(Clone, Debug)]
-pub(super) struct Block {
-    pub tiling: Tiling,
-    /// The height, the width and the channels of an image.
-    pub shape: [usize; 3],
-    pub tiles: Range<usize>,
-    pub channels: Range<usize>,
-}
-
-/// Where an array holds squares, each of which has a run of channels at each of its points.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Spacing {
-    pub square: usize,
-    pub point: usize,
-}
-
-impl Spacing {
-    /// Checks that a slice of `len` elements has room for the squares.
-    fn check(self, len: usize, [squares, points, channels]: [usize; 3]) {
-        assert!((squares - 1) * self.square + (points - 1) * self.point + channels <= len);
-    }
-}
-
-/// The elements in each row of the buffer between the two axes. Its six rows take half of a 32 KiB L1,
-/// and are an odd number of cache lines apart.
-const HALFWAY: usize = 688;
-/// The most channels that go through that buffer together, which leaves room for two tiles.
-const CHANNELS: usize = 64;
-
-/// The rows between the two axes, and a spare one.
-#[repr(align(64))]
-struct Halfway<T>([[MaybeUninit<T>; HALFWAY]; 7]);
-
-impl<T> Halfway<T> {
-    const SPARE: usize = 6;
-
-    #[inline(always)]
-    fn new() -> Self {
-        Self([const { [const { MaybeUninit::uninit() }; HALFWAY] }; 7])
-    }
-
-    /// The function from a row and a column to their address.
-    #[inline(always)]
-    fn addresses(&mut self) -> impl Fn(usize, usize) -> *mut T + use<T> {
-        let first = self.0.as_mut_ptr().cast::<T>();
-        move |row, column| first.wrapping_add(row * HALFWAY + column)
-    }
-}
-
-/// Ranges that cover `0..channels`, each of at most [`CHANNELS`] and, if there are several, at least 32.
-#[inline(always)]
-fn channel_ranges(channels: usize) -> impl Iterator<Item = Range<usize>> {
-    let size = if channels <= CHANNELS { channels } else { channels.div_ceil(channels.div_ceil(CHANNELS)).next_multiple_of(16) };
-    chunks(channels, size).map(move |range| range.start.min(range.end.saturating_sub(16))..range.end)
-}
-
-/// Runs of elements: where the first starts, and the step to the next.
-type Runs<T> = (*mut T, usize);
-
-/// The transform along one axis: for `count` runs of `len` elements, from `I` lines of them to `O`.
-/// `finish` sees each result, and its place in its run, before it is written.
-///
-/// # Safety
-/// The runs must be valid, those written apart from all others, and `len` at least one vector.
-#[inline(always)]
-unsafe fn transform_lines<T: Real, S: Tier, X: Transform<I, O>, const I: usize, const O: usize>(
-    simd: S,
-    [count, len]: [usize; 2],
-    from: [Runs<T>; I],
-    to: [Runs<T>; O],
-    mut finish: impl FnMut(usize, &mut [Reals<T, S>; O]),
-) {
-    let (last, mut run, mut at) = (len - Reals::<T, S>::LANES, 0, 0);
-    let (mut from, mut to) = (from, to);
-    while run < count {
-        let mut values = [Reals::zero(simd); I];
-        for (value, line) in values.iter_mut().zip(&from) {
-            // SAFETY: the vector lies in a run.
-            *value = unsafe { Reals::read(simd, line.0.add(at)) };
-        }
-        let mut results = X::apply(values);
-        finish(at, &mut results);
-        for (result, line) in results.iter().zip(&to) {
-            // SAFETY: as above.
-            unsafe { result.write(line.0.add(at)) };
-        }
-        if at < last {
-            // The last vector is moved back to end with the run.
-            at = last.min(at + Reals::<T, S>::LANES);
-        } else {
-            (run, at) = (run + 1, 0);
-            from.iter_mut().for_each(|line| line.0 = line.0.wrapping_add(line.1));
-            to.iter_mut().for_each(|line| line.0 = line.0.wrapping_add(line.1));
-        }
-    }
-}
-
-/// [`transform_lines`] between evenly spaced lines: each side is a first line and the distance to the next.
-///
-/// # Safety
-/// As for [`transform_lines`].
-#[inline(always)]
-unsafe fn transform_even<T: Real, S: Tier, X: Transform<I, O>, const I: usize, const O: usize>(
-    simd: S,
-    [count, len]: [usize; 2],
-    (from, from_distance): (Runs<T>, isize),
-    (to, to_distance): (Runs<T>, usize),
-) {
-    let (last, mut at) = (len - Reals::<T, S>::LANES, 0);
-    loop {
-        for run in 0..count {
-            let (from, to) = (from.0.wrapping_add(run * from.1 + at), to.0.wrapping_add(run * to.1 + at));
-            let mut values = [Reals::zero(simd); I];
-            for (line, value) in values.iter_mut().enumerate() {
-                // SAFETY: the vector lies in a run.
-                *value = unsafe { Reals::read(simd, from.offset(line as isize * from_distance)) };
-            }
-            for (line, result) in X::apply(values).iter().enumerate() {
-                // SAFETY: as above.
-                unsafe { result.write(to.add(line * to_distance)) };
-            }
-        }
-        if at == last {
-            return;
-        }
-        at = last.min(at + Reals::<T, S>::LANES);
-    }
-}
 
 /// The runs and the length that `pixels` with `channels` each come to, in an image that has `stride` channels.
 #[inline(always)]
@@ -200,12 +24,12 @@ pub(super) struct Gather<'a, T> {
     pub block: &'a Block,
     pub image: &'a [T],
     pub padding: [isize; 2],
-    pub points: (&'a mut [T], Spacing),
+    pub points: Squares<&'a mut [T]>,
 }
 
 pub(super) fn gather<T: Real, X: Transform<I, O>, const I: usize, const O: usize>(job: Gather<T>) {
     let Block { tiling, shape, tiles, channels } = job.block;
-    job.points.1.check(job.points.0.len(), [tiles.len(), O * O, channels.len()]);
+    job.points.check([tiles.len(), O * O, channels.len()]);
     assert!(tiles.end <= tiling.len() && channels.end <= shape[2] && (I - 2..=I).contains(&tiling.side));
     assert!(tiling.images * shape[0] * shape[1] * shape[2] <= job.image.len());
     dispatch_on(fitting_tier::<T>(channels.len()).0, With::<_, X, I, O>(job, PhantomData));
@@ -217,17 +41,25 @@ impl<T: Real, X: Transform<I, O>, const I: usize, const O: usize> Kernel for Wit
     #[inline(always)]
     fn run<S: Tier>(self, simd: S) {
         static ZEROS: [u64; HALFWAY] = [0; HALFWAY];
-        let Gather { block, image, padding, points: (points, spacing) } = self.0;
+        let Gather { block, image, padding, points: Squares { data: points, spacing } } = self.0;
         let ([height, width, stride], side, mut halfway) = (block.shape, block.tiling.side, Halfway::<T>::new());
         let (halfway, points) = (halfway.addresses(), points.as_mut_ptr());
         for channels in channel_ranges(block.channels.len()) {
             let (len, overlap) = (channels.len(), I - side);
             let image = image[block.channels.start + channels.start..].as_ptr().cast_mut();
             for strip in block.tiling.strips(block.tiles.clone(), (HALFWAY / len - overlap) / side) {
-                let ([y, x], columns) = ([0, 1].map(|axis| strip.corner[axis] as isize - padding[axis]), strip.len * side + overlap);
+                let ([y, x], columns) =
+                    ([0, 1].map(|axis| strip.corner[axis] as isize - padding[axis]), strip.len * side + overlap);
                 let [start, end] = [-x, width as isize - x].map(|edge| edge.clamp(0, columns as isize) as usize);
                 let from = std::array::from_fn(|row| match (y as usize).wrapping_add(row) {
-                    y if y < height => (image.wrapping_add(((strip.image * height + y) * width).wrapping_add_signed(x + start as isize).wrapping_mul(stride)), stride),
+                    y if y < height => (
+                        image.wrapping_add(
+                            ((strip.image * height + y) * width)
+                                .wrapping_add_signed(x + start as isize)
+                                .wrapping_mul(stride),
+                        ),
+                        stride,
+                    ),
                     _ => (ZEROS.as_ptr().cast_mut().cast(), 0),
                 });
                 // SAFETY: the pixels that are read lie in an image, which `gather` has checked, as it has the
@@ -235,7 +67,13 @@ impl<T: Real, X: Transform<I, O>, const I: usize, const O: usize> Kernel for Wit
                 unsafe {
                     if start < end {
                         let to = std::array::from_fn(|row| (halfway(row, start * len), len));
-                        transform_lines::<T, S, X, I, O>(simd, flattened(end - start, len, stride), from, to, |_, _| ());
+                        transform_lines::<T, S, X, I, O>(
+                            simd,
+                            flattened(end - start, len, stride),
+                            from,
+                            to,
+                            |_, _| (),
+                        );
                     }
                     for column in (0..start).chain(end..columns) {
                         for at in (0..len).step_by(Reals::<T, S>::LANES) {
@@ -247,7 +85,8 @@ impl<T: Real, X: Transform<I, O>, const I: usize, const O: usize> Kernel for Wit
                     }
                     for row in 0..O {
                         let to = points.add(row * O * spacing.point + strip.index * spacing.square + channels.start);
-                        let (from, to) = (((halfway(row, 0), side * len), len as isize), ((to, spacing.square), spacing.point));
+                        let (from, to) =
+                            (((halfway(row, 0), side * len), len as isize), ((to, spacing.square), spacing.point));
                         transform_even::<T, S, X, I, O>(simd, [strip.len, len], from, to);
                     }
                 }
@@ -259,7 +98,7 @@ impl<T: Real, X: Transform<I, O>, const I: usize, const O: usize> Kernel for Wit
 /// Transforms squares of points into the tiles of an image, and adds a bias for each of the block's channels.
 pub(super) struct Scatter<'a, T> {
     pub block: &'a Block,
-    pub points: (&'a [T], Spacing),
+    pub points: Squares<&'a [T]>,
     pub bias: Option<&'a [T]>,
     pub image: &'a SharedSlice<'a, T>,
 }
@@ -270,7 +109,7 @@ pub(super) struct Scatter<'a, T> {
 /// The image must have the block's shape, and nothing else may touch the block meanwhile.
 pub(super) unsafe fn scatter<T: Real, X: Transform<I, O>, const I: usize, const O: usize>(job: Scatter<T>) -> bool {
     let Block { tiling, tiles, channels, .. } = job.block;
-    job.points.1.check(job.points.0.len(), [tiles.len(), I * I, channels.len()]);
+    job.points.check([tiles.len(), I * I, channels.len()]);
     assert_eq!(tiling.side, O);
     dispatch_on(fitting_tier::<T>(channels.len()).0, With::<_, X, I, O>(job, PhantomData))
 }
@@ -280,7 +119,7 @@ impl<T: Real, X: Transform<I, O>, const I: usize, const O: usize> Kernel for Wit
 
     #[inline(always)]
     fn run<S: Tier>(self, simd: S) -> bool {
-        let Scatter { block, points: (points, spacing), bias, image } = self.0;
+        let Scatter { block, points: Squares { data: points, spacing }, bias, image } = self.0;
         let ([height, width, stride], mut halfway) = (block.shape, Halfway::<T>::new());
         let (halfway, points) = (halfway.addresses(), points.as_ptr().cast_mut());
         let (mut total, mut biases) = (Reals::zero(simd), [T::zero(); HALFWAY]);
@@ -301,7 +140,8 @@ impl<T: Real, X: Transform<I, O>, const I: usize, const O: usize> Kernel for Wit
                 unsafe {
                     for row in 0..I {
                         let from = points.add(row * I * spacing.point + strip.index * spacing.square + channels.start);
-                        let (from, to) = (((from, spacing.square), spacing.point as isize), ((halfway(row, 0), O * len), len));
+                        let (from, to) =
+                            (((from, spacing.square), spacing.point as isize), ((halfway(row, 0), O * len), len));
                         transform_even::<T, S, X, I, O>(simd, [strip.len, len], from, to);
                     }
                     transform_lines::<T, S, X, I, O>(
@@ -332,15 +172,15 @@ impl<T: Real, X: Transform<I, O>, const I: usize, const O: usize> Kernel for Wit
 pub(super) struct Convert<'a, T> {
     pub squares: usize,
     pub channels: usize,
-    pub from: (&'a [T], Spacing),
-    pub to: (&'a mut [T], Spacing),
+    pub from: Squares<&'a [T]>,
+    pub to: Squares<&'a mut [T]>,
     /// Whether the squares that are read are turned by half a circle.
     pub turned: bool,
 }
 
 pub(super) fn convert<T: Real, X: Transform<I, O>, const I: usize, const O: usize>(job: Convert<T>) {
-    job.from.1.check(job.from.0.len(), [job.squares, I * I, job.channels]);
-    job.to.1.check(job.to.0.len(), [job.squares, O * O, job.channels]);
+    job.from.check([job.squares, I * I, job.channels]);
+    job.to.check([job.squares, O * O, job.channels]);
     dispatch_on(fitting_tier::<T>(job.channels).0, With::<_, X, I, O>(job, PhantomData));
 }
 
@@ -349,19 +189,27 @@ impl<T: Real, X: Transform<I, O>, const I: usize, const O: usize> Kernel for Wit
 
     #[inline(always)]
     fn run<S: Tier>(self, simd: S) {
-        let (Convert { squares, channels, from: (from, read), to: (to, written), turned }, mut halfway) = (self.0, Halfway::<T>::new());
-        let (first, step) = if turned { ((I * I - 1) * read.point, -(read.point as isize)) } else { (0, read.point as isize) };
-        let (halfway, from, to) = (halfway.addresses(), from[first..].as_ptr().cast_mut(), to.as_mut_ptr());
+        let (Convert { squares, channels, from, to, turned }, mut halfway) = (self.0, Halfway::<T>::new());
+        let (read, written) = (from.spacing, to.spacing);
+        let (first, step) =
+            if turned { ((I * I - 1) * read.point, -(read.point as isize)) } else { (0, read.point as isize) };
+        let (halfway, from, to) = (halfway.addresses(), from.data[first..].as_ptr().cast_mut(), to.data.as_mut_ptr());
         for channels in channel_ranges(channels) {
             let len = channels.len();
             for squares in chunks(squares, HALFWAY / len / I) {
                 let from = from.wrapping_add(squares.start * read.square + channels.start);
-                let (to, shape) = (to.wrapping_add(squares.start * written.square + channels.start), [squares.len(), len]);
+                let (to, shape) =
+                    (to.wrapping_add(squares.start * written.square + channels.start), [squares.len(), len]);
                 // SAFETY: `convert` has checked both arrays, and these squares' columns fit in a row of the buffer.
                 unsafe {
                     for column in 0..I {
                         let from = ((from.offset(column as isize * step), read.square), I as isize * step);
-                        transform_even::<T, S, X, I, O>(simd, shape, from, ((halfway(0, column * len), I * len), HALFWAY));
+                        transform_even::<T, S, X, I, O>(
+                            simd,
+                            shape,
+                            from,
+                            ((halfway(0, column * len), I * len), HALFWAY),
+                        );
                     }
                     for row in 0..O {
                         let to = ((to.add(row * O * written.point), written.square), written.point);
