@@ -53,6 +53,7 @@ impl DType {
     }
 
     /// The type that arithmetic on this type runs in: f32 for the half types, otherwise itself.
+    #[inline]
     pub const fn compute(self) -> DType {
         match self {
             Self::F16 | Self::BF16 => Self::F32,

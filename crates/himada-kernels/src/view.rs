@@ -235,6 +235,7 @@ impl<'a, T: Element> From<ViewMut<'a, T>> for AnyViewMut<'a> {
 }
 
 /// How many elements of `dtype` the bytes hold.
+#[inline]
 pub(crate) fn elements_in(bytes: &[u8], dtype: DType) -> Result<usize> {
     let shift = dtype.size().trailing_zeros();
     if bytes.is_empty() || (bytes.as_ptr().addr() | bytes.len()).trailing_zeros() >= shift {

@@ -27,13 +27,21 @@ pub enum Operand<'a> {
 
 impl<'a> Operand<'a> {
     /// The operand's `len` elements, consecutive: where they lie if they are, and otherwise in `staged`.
-    #[inline]
+    #[inline(always)]
     fn block(self, dtype: DType, len: usize, staged: &'a mut Option<Buffer>) -> Result<&'a [u8]> {
         match self {
-            Self::Stored(bytes, None) => match elements_in(bytes, dtype)? {
-                found if found == len => Ok(bytes),
-                found => Err(Error::shapes(&[len], &[found], "an operand has one element for each position")),
-            },
+            Self::Stored(bytes, None) if elements_in(bytes, dtype)? == len => Ok(bytes),
+            _ => self.stage(dtype, len, staged),
+        }
+    }
+
+    fn stage(self, dtype: DType, len: usize, staged: &'a mut Option<Buffer>) -> Result<&'a [u8]> {
+        match self {
+            Self::Stored(bytes, None) => Err(Error::shapes(
+                &[len],
+                &[bytes.len() / dtype.size()],
+                "an operand has one element for each position",
+            )),
             Self::Stored(bytes, Some(pattern)) => {
                 pattern.check(len, elements_in(bytes, dtype)?)?;
                 let block = staged.insert(Buffer::new(len * dtype.size())?);
@@ -51,6 +59,7 @@ impl<'a> Operand<'a> {
 }
 
 /// Fills `out`, of type `to`, with `op` of `operands`, of type `from`.
+#[inline(always)]
 pub fn apply(op: Op, from: DType, to: DType, operands: &[Operand], out: &mut [u8]) -> Result<()> {
     op.check(operands.len(), from, to)?;
     let len = elements_in(out, to)?;
@@ -60,6 +69,11 @@ pub fn apply(op: Op, from: DType, to: DType, operands: &[Operand], out: &mut [u8
     if let (DType::F32, Some(code)) = (to, Code::of(op, false)) {
         return apply_on_machine(code, operands, out);
     }
+    apply_in_loops(op, from, to, operands, out)
+}
+
+fn apply_in_loops(op: Op, from: DType, to: DType, operands: &[Operand], out: &mut [u8]) -> Result<()> {
+    let len = out.len() / to.size();
     let (mut staged, mut blocks) = ([None, None, None], [&[][..]; 3]);
     for ((operand, staged), block) in operands.iter().zip(&mut staged).zip(&mut blocks) {
         *block = match operand {
@@ -76,6 +90,7 @@ pub fn apply(op: Op, from: DType, to: DType, operands: &[Operand], out: &mut [u8
 }
 
 /// The machine needs no copy of an operand that is a constant or the output.
+#[inline(always)]
 fn apply_on_machine(code: Code, operands: &[Operand], out: &mut [u8]) -> Result<()> {
     let len = out.len() / size_of::<f32>();
     let (mut staged, mut constants) = ([None, None, None], [MaybeUninit::<[f32; CHUNK]>::uninit(); 3]);

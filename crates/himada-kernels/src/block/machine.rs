@@ -50,6 +50,7 @@ pub(super) enum Code {
 
 impl Code {
     /// The instruction for `op`, if there is one. `swapped` puts the accumulator on the right of a binary op.
+    #[inline]
     pub(super) fn of(op: Op, swapped: bool) -> Option<Self> {
         Some(match op {
             Op::Unary(UnaryOp::Neg) => Self::Neg,

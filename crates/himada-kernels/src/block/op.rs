@@ -131,6 +131,7 @@ pub enum Op {
 
 impl Op {
     /// The number of operands.
+    #[inline]
     fn arity(self) -> usize {
         match self {
             Self::Unary(_) | Self::Cast => 1,
@@ -155,7 +156,7 @@ impl Op {
     }
 
     /// Checks that the op takes this many operands of type `from`, and gives `to`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check(self, operands: usize, from: DType, to: DType) -> Result<()> {
         if operands != self.arity() {
             Err(Error::Invalid(format!("{self:?} takes {} operands, not {operands}", self.arity())))

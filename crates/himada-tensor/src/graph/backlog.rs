@@ -114,7 +114,9 @@ fn try_finish_sinks() -> Result<()> {
 
 /// Computes the waiting reductions and producer, while their inputs are still in cache.
 pub(super) fn finish_sinks() {
-    let _ = try_finish_sinks();
+    if with_backlog(|backlog| !backlog.sinks.is_empty()) {
+        let _ = try_finish_sinks();
+    }
 }
 
 /// Computes every result that this thread has asked for and still holds.

@@ -98,8 +98,9 @@ pub(crate) struct Node {
 
 impl Node {
     pub fn ready(dtype: DType, storage: Storage) -> Arc<Self> {
-        let len = storage.len() >> dtype.size().ilog2();
-        Arc::new(Self { outcome: Ok(storage).into(), ..Self::blank(dtype, len) })
+        let node = Arc::new(Self::blank(dtype, storage.len() >> dtype.size().ilog2()));
+        node.outcome.get_or_init(|| Ok(storage));
+        node
     }
 
     pub fn pending(dtype: DType, len: usize, expression: Expression, burden: Burden, stage: u32) -> Arc<Self> {
@@ -157,6 +158,7 @@ impl Node {
     }
 
     /// If `node` is finished and the last handle, cuts it loose from the backlog's weak references.
+    #[inline]
     pub fn make_exclusive(node: &mut Arc<Self>) -> bool {
         static PLACEHOLDER: LazyLock<Arc<Node>> = LazyLock::new(|| Arc::new(Node::blank(DType::U8, 0)));
 
@@ -171,6 +173,7 @@ impl Node {
     }
 
     /// The storage of a ready node that is [exclusive](Self::make_exclusive).
+    #[inline]
     pub fn storage_mut(node: &mut Arc<Self>) -> &mut Storage {
         let outcome = Arc::get_mut(node).and_then(|node| node.outcome.get_mut());
         outcome.and_then(|outcome| outcome.as_mut().ok()).expect("the node is ready and exclusive")

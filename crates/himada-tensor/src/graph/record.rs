@@ -24,7 +24,7 @@ const MAX_WEIGHT: u32 = 96;
 const MAX_DEPTH: u32 = 64;
 /// From this length on, a transposed operand is copied tile by tile instead of gathered in order.
 const TRANSPOSE_LEN: usize = 1024;
-/// A producer with a shorter output runs at once: an epilogue would save less than waiting costs.
+/// A producer with an output this short runs at once: an epilogue would save less than waiting costs.
 const EPILOGUE_LEN: usize = 4096;
 
 /// An operand of an elementwise op.
@@ -36,21 +36,21 @@ pub(crate) enum Argument {
 
 impl Argument {
     #[inline]
-    fn tensor(&self) -> Option<&Tensor> {
+    pub fn tensor(&self) -> Option<&Tensor> {
+        if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
+    }
+
+    #[inline]
+    pub fn into_tensor(self) -> Option<Tensor> {
         if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
     }
 }
 
 /// The node for `expression`: its result if that is quick to get, and otherwise a pending node.
-#[inline]
-fn record(dtype: DType, len: usize, mut expression: Expression) -> Result<Arc<Node>> {
-    match eager::try_compute(dtype, len, &mut expression)? {
-        Some(node) => Ok(node),
-        None => record_pending(dtype, len, expression),
+fn record(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>> {
+    if let Some(outcome) = eager::try_compute(dtype, len, &expression) {
+        return outcome;
     }
-}
-
-fn record_pending(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>> {
     let (mut burden, mut stage) = (Burden { weight: 1, depth: 1 }, 0);
     let operands = expression.operands();
     for (index, operand) in operands.iter().enumerate() {
@@ -132,11 +132,18 @@ impl Tensor {
         let mut tensors = arguments.iter().filter_map(Argument::tensor);
         let first = tensors.next().expect("an op has a tensor argument");
         let len = first.node.len;
-        if len < 2 || !first.is_whole || !tensors.all(|other| other.is_whole && other.shape().iter().eq(first.shape()))
+        if len == 0
+            || !first.is_whole
+            || !tensors.all(|other| {
+                other.is_whole && (Arc::ptr_eq(&other.layout, &first.layout) || other.shape().iter().eq(first.shape()))
+            })
         {
             return Self::map_views(op, dtype, arguments.into_iter().collect());
         }
         // The common case needs no planning of the layout.
+        if eager::is_quick(len, &arguments) {
+            return eager::map_whole(op, dtype, arguments);
+        }
         let (layout, mut operands) = (first.layout.clone(), SmallVec::new());
         for argument in arguments {
             operands.push(match argument {
@@ -226,7 +233,7 @@ impl Tensor {
     ) -> Result<Self> {
         let tensor = Self::defer(dtype, layout, inputs, producer)?;
         backlog::finish_sinks();
-        if tensor.node.len < EPILOGUE_LEN || !config().fusion {
+        if tensor.node.len <= EPILOGUE_LEN || !config().fusion {
             tensor.node.force()?;
         } else {
             backlog::add_sink(&tensor.node, None);

@@ -8,6 +8,7 @@ use crate::{BinaryOp, CompareOp, DType, Element, Error, Layout, ReduceOp, Result
 
 impl Tensor {
     /// Records `op` on arguments of type `dtype`. The result has the type that `dtype` computes in.
+    #[inline]
     pub(super) fn compute<const N: usize>(op: Op, dtype: DType, mut arguments: [Argument; N]) -> Result<Self> {
         let wide = dtype.compute();
         if !op.supports(wide) {

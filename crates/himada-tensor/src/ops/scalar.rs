@@ -22,6 +22,7 @@ fn integer(value: Scalar) -> i128 {
 }
 
 /// The value of the integer type `dtype` that is nearest to `value`, if `value` is outside its range.
+#[inline]
 fn saturated(value: Scalar, dtype: DType) -> Option<Scalar> {
     let fits = !dtype.is_int() || integer(rounded(value, dtype)) == integer(value);
     (!fits).then(|| rounded(Scalar::Float(f64::INFINITY.copysign(f64::from_scalar(value))), dtype))
