@@ -3,6 +3,8 @@
 //! A task that needs Burn is a package of its own under `xtask/`, which this launcher builds and runs,
 //! so that no task waits for another's dependencies to compile.
 
+mod cross;
+
 use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
@@ -17,6 +19,8 @@ enum Task {
     Conformance(Forwarded),
     /// Time whole training steps and inference on Himada and its peers.
     Bench(Forwarded),
+    /// Run the kernel and tensor tests on other CPUs, under qemu-user.
+    Cross(cross::Cross),
 }
 
 /// Arguments that the task's own package parses, `--help` among them.
@@ -44,5 +48,6 @@ fn main() -> Result<ExitCode> {
         // The dev profile keeps the debug assertions and overflow checks of the code under test.
         Task::Conformance(arguments) => arguments.to("himada-conformance", "dev"),
         Task::Bench(arguments) => arguments.to("himada-bench", "release"),
+        Task::Cross(task) => task.run(),
     }
 }
