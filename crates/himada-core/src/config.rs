@@ -31,10 +31,8 @@ pub enum MemoryMode {
 pub enum PowerMode {
     /// Half of the permitted cores by default, and no thread ever spins.
     Low,
-    /// Workers watch for the next op for 1 ms.
+    /// All of them, and workers watch for the next op for 1 ms.
     Balanced,
-    /// Workers watch for the next op for 50 ms.
-    High,
 }
 
 impl PowerMode {
@@ -43,10 +41,8 @@ impl PowerMode {
         match self {
             Self::Low => Duration::ZERO,
             // It has to outlast the serial stretches of a training step, such as Burn building its
-            // autodiff graph. Chosen by that argument, not by a sweep.
+            // autodiff graph. 50 ms was tried, and made no step faster.
             Self::Balanced => Duration::from_millis(1),
-            // The same for the gap between steps, in which a batch is loaded.
-            Self::High => Duration::from_millis(50),
         }
     }
 }
@@ -131,7 +127,7 @@ impl Choice for MemoryMode {
 
 impl Choice for PowerMode {
     fn choices() -> Vec<(&'static str, Self)> {
-        vec![("low", Self::Low), ("balanced", Self::Balanced), ("high", Self::High)]
+        vec![("low", Self::Low), ("balanced", Self::Balanced)]
     }
 }
 
@@ -280,7 +276,7 @@ mod tests {
             ("HIMADA_THREADS", "many", "1 to 4096"),
             ("HIMADA_FUSION", "1", "on, off"),
             ("HIMADA_MEMORY", "all", "minimal, low, balanced, high"),
-            ("HIMADA_POWER", "LOW", "low, balanced, high"),
+            ("HIMADA_POWER", "LOW", "low, balanced"),
         ] {
             let message = parse(&machine(false), &[(name, value)]).unwrap_err().to_string();
             let expected = format!("{name}={value:?} is not valid here; the valid values are {valid}");
