@@ -27,7 +27,6 @@ pub(super) struct Rows {
     backward: bool,
     /// How far ahead, in the source and in the target, the rows of the next group lie.
     ahead: [usize; 2],
-    pf: usize,
 }
 
 impl Rows {
@@ -45,7 +44,6 @@ impl Rows {
             stride: line.stride,
             backward,
             ahead: [0; 2],
-            pf: crate::conv::winograd::knob("PF", 3),
         })
     }
 
@@ -90,10 +88,7 @@ impl<W: RowWork> Groups<'_, W> {
         let [source_len, target_len, _] = self.geometry.lengths();
         let group = (GROUP_BYTES / size_of::<W::Element>() / source_len.max(target_len)).max(1);
         if let Some(next) = self.rows.get(group.min(self.rows.len().saturating_sub(1))) {
-            self.geometry.ahead = [
-                next.source.wrapping_sub(self.rows[0].source) * (self.geometry.pf & 1),
-                (next.target - self.rows[0].target) * (self.geometry.pf >> 1),
-            ];
+            self.geometry.ahead = [next.source.wrapping_sub(self.rows[0].source), next.target - self.rows[0].target];
         }
         for rows in self.rows.chunks(group) {
             for channel in (0..channels).step_by(lanes) {
@@ -134,7 +129,7 @@ impl<'a, T: Real, const R: usize> Columns<'a, T, R> {
         for (row, tap) in rows.iter_mut().zip(taps) {
             *row = &source[first + tap.source..][..len];
         }
-        Self { rows, end: (len + 1).saturating_sub(lanes) }
+        Self { rows, end: len + 1 - lanes }
     }
 
     /// Calls `each` with the index and the vector of every row at `column`, unless that is padding.
@@ -190,6 +185,34 @@ impl<'a, T: Real, const R: usize> Columns<'a, T, R> {
             },
         );
         sums
+    }
+}
+
+impl<'a, T: Real> Columns<'a, T, 1> {
+    #[inline(always)]
+    fn single(row: &'a [T], lanes: usize) -> Self {
+        Self { rows: [row], end: (row.len() + 1).saturating_sub(lanes) }
+    }
+
+    /// Adds `values` times the vector at `column` to `sums`, if there is such a column.
+    #[inline(always)]
+    fn add_scaled<S: Tier, const N: usize>(
+        &self,
+        simd: S,
+        column: usize,
+        values: [Reals<T, S>; N],
+        sums: &mut [Reals<T, S>; N],
+    ) {
+        self.at(
+            simd,
+            column,
+            #[inline(always)]
+            |_, factor| {
+                for (sum, value) in sums.iter_mut().zip(&values) {
+                    *sum = value.mul_add(factor, *sum);
+                }
+            },
+        );
     }
 }
 
@@ -299,33 +322,31 @@ impl<T: Real> RowWork for Products<'_, T> {
         let mut sums = [[Reals::zero(simd); R]; 3];
         for row in rows {
             let x = Columns::new(self.x, row.source + channel, taps, geometry.span(widths[0], lanes), lanes);
-            let gradients = &self.gradient[row.target + channel..][..geometry.span(widths[1], lanes)];
-            let (mut column, mut at) = ((padding * step).wrapping_neg(), 0);
-            let mut first = x.load(simd, column);
-            column = column.wrapping_add(step);
+            let gradient =
+                Columns::single(&self.gradient[row.target + channel..][..geometry.span(widths[1], lanes)], lanes);
+            let mut at = 0;
             if stride == 1 {
-                let mut second = x.load(simd, column);
-                while at + lanes <= gradients.len() {
-                    // SAFETY: the loop's condition.
-                    let gradient = unsafe { Reals::read(simd, gradients.as_ptr().add(at)) };
+                while at < x.end {
                     x.prefetch(at, ahead[0], 1);
-                    add_products(&mut sums[0], first, gradient);
-                    add_products(&mut sums[1], second, gradient);
-                    (column, at) = (column.wrapping_add(step), at + step);
-                    (first, second) = (second, x.load(simd, column));
-                    add_products(&mut sums[2], second, gradient);
+                    gradient.prefetch(at, ahead[1], 1);
+                    let values = x.load(simd, at);
+                    for (tap, sums) in sums.iter_mut().enumerate() {
+                        gradient.add_scaled(simd, (at + padding * step).wrapping_sub(tap * step), values, sums);
+                    }
+                    at += step;
                 }
             } else {
-                while at + lanes <= gradients.len() {
-                    // SAFETY: the loop's condition.
-                    let gradient = unsafe { Reals::read(simd, gradients.as_ptr().add(at)) };
+                // Column `2n` of the padded row is the first tap of window `n` and the last of the one before.
+                while at < gradient.end + step {
                     x.prefetch(2 * at, ahead[0], 2);
                     x.prefetch(2 * at + step, ahead[0], 2);
-                    add_products(&mut sums[0], first, gradient);
-                    add_products(&mut sums[1], x.load(simd, column), gradient);
-                    first = x.load(simd, column.wrapping_add(step));
-                    add_products(&mut sums[2], first, gradient);
-                    (column, at) = (column.wrapping_add(2 * step), at + step);
+                    gradient.prefetch(at, ahead[1], 1);
+                    let column = (2 * at).wrapping_sub(padding * step);
+                    let values = x.load(simd, column);
+                    gradient.add_scaled(simd, at, values, &mut sums[0]);
+                    gradient.add_scaled(simd, at.wrapping_sub(step), values, &mut sums[2]);
+                    gradient.add_scaled(simd, at, x.load(simd, column.wrapping_add(step)), &mut sums[1]);
+                    at += step;
                 }
             }
         }
@@ -336,16 +357,5 @@ impl<T: Real> RowWork for Products<'_, T> {
                 (Reals::load(simd, total) + sum).store(total);
             }
         }
-    }
-}
-
-#[inline(always)]
-fn add_products<T: Real, S: Tier, const R: usize>(
-    sums: &mut [Reals<T, S>; R],
-    values: [Reals<T, S>; R],
-    factor: Reals<T, S>,
-) {
-    for (sum, value) in sums.iter_mut().zip(&values) {
-        *sum = value.mul_add(factor, *sum);
     }
 }

@@ -78,7 +78,3 @@ fn tiling(batch: usize, [depth, rows, columns]: [Slide; 3], side: usize) -> Tili
 pub(super) fn tile_count(geometry: &Geometry, side: usize) -> usize {
     tiling(geometry.batch, geometry.slides, side).len()
 }
-
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
