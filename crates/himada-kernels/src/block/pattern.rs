@@ -8,6 +8,11 @@ use crate::layout::check_reach;
 use crate::simd::vectorized;
 use crate::{Axes, Axis, Error, Layout, Offsets, Result, merge_axes};
 
+/// The loop that stands in for none.
+const UNIT: Axis<1> = Axis { size: 1, strides: [1] };
+/// The elements that are written at once: an AVX2 vector of f32.
+const PIECE: usize = 8;
+
 /// A walk through storage: a program's element `i` is the `i`th that it visits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
@@ -20,7 +25,7 @@ impl Pattern {
     /// Visits `layout` with its axes in `order`, outermost first.
     pub fn new(layout: &Layout, order: impl IntoIterator<Item = usize>) -> Self {
         let mut outer = merge_axes([layout], order);
-        let inner = outer.pop().unwrap_or(Axis { size: 1, strides: [1] });
+        let inner = outer.pop().unwrap_or(UNIT);
         Self { outer, inner, offset: layout.offset() }
     }
 
@@ -79,28 +84,55 @@ impl Pattern {
 
     /// Fills `out` with the elements of `storage` from step `start` of the walk on.
     pub(super) fn gather<T: Pod>(&self, storage: &[T], start: usize, mut out: &mut [T]) {
-        let Axis { size, strides: [stride] } = self.inner;
-        let mut column = start % size;
-        let mut rows = Offsets::new(&self.outer, [self.offset], start / size);
-        vectorized(
-            #[inline(always)]
-            move || {
-                while !out.is_empty() {
-                    let [row] = rows.next().expect("a pattern covers its program");
-                    let first = row.wrapping_add_signed(stride * column as isize);
-                    let (run, rest) = out.split_at_mut(out.len().min(size - column));
-                    match stride {
-                        0 => run.fill(storage[first]),
-                        1 => run.copy_from_slice(&storage[first..][..run.len()]),
-                        _ => {
-                            for (step, out) in run.iter_mut().enumerate() {
-                                *out = storage[first.wrapping_add_signed(stride * step as isize)];
-                            }
-                        }
-                    }
-                    (out, column) = (rest, 0);
+        let Axis { size: width, strides: [step] } = self.inner;
+        let (&Axis { size: height, strides: [row_step] }, planes) = self.outer.split_last().unwrap_or((&UNIT, &[]));
+        let (mut row, mut column) = (start / width % height, start % width);
+        for [plane] in Offsets::new(planes, [self.offset], start / width / height) {
+            while row < height {
+                if out.is_empty() {
+                    return;
                 }
-            },
-        );
+                // As many whole rows as fit, or else part of one.
+                let columns = out.len().min(width - column);
+                let rows = if columns == width { (out.len() / width).min(height - row) } else { 1 };
+                let first = plane.wrapping_add_signed(row as isize * row_step + column as isize * step);
+                let (block, rest) = out.split_at_mut(rows * columns);
+                gather_rows(storage, first, [row_step, step], columns, block);
+                (out, row, column) = (rest, row + rows, 0);
+            }
+            row = 0;
+        }
     }
+}
+
+/// Fills `out`, in rows of `columns`, from the matrix that starts at `first` and has the given steps.
+fn gather_rows<T: Pod>(storage: &[T], first: usize, [row_step, step]: [isize; 2], columns: usize, out: &mut [T]) {
+    let at = |row: usize, column: usize| first.wrapping_add_signed(row as isize * row_step + column as isize * step);
+    if columns < PIECE {
+        // Rows this short are filled column by column, which makes the inner loop the long one.
+        for column in 0..columns {
+            for (row, out) in out.chunks_exact_mut(columns).enumerate() {
+                out[column] = storage[at(row, column)];
+            }
+        }
+        return;
+    }
+    vectorized(
+        #[inline(always)]
+        || {
+            for (row, out) in out.chunks_exact_mut(columns).enumerate() {
+                // A last piece that overlaps the one before it takes the place of a loop over what is left.
+                let last = columns - PIECE;
+                match step {
+                    0 => {
+                        let piece = [storage[at(row, 0)]; PIECE];
+                        out.as_chunks_mut().0.fill(piece);
+                        out[last..].copy_from_slice(&piece);
+                    }
+                    1 => out.copy_from_slice(&storage[at(row, 0)..][..columns]),
+                    _ => out.iter_mut().enumerate().for_each(|(column, out)| *out = storage[at(row, column)]),
+                }
+            }
+        },
+    );
 }
