@@ -1,0 +1,133 @@
+//! One child process for each combination of settings, because a process fixes its settings at first use.
+//!
+//! A worker reads programs from its standard input and writes their results to its standard output.
+//! A panic or a crash is a result like any other.
+
+use std::fmt;
+use std::io::{BufReader, Write, stdin, stdout};
+use std::panic::catch_unwind;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use anyhow::{Context, Result};
+use bincode::config::standard;
+use bincode::serde::{decode_from_std_read, encode_to_vec};
+use burn_backend::TensorData;
+use himada_core::Isa;
+
+use crate::program::Program;
+
+/// One thread, as many as a small machine has, and more than it has.
+pub const THREADS: [usize; 3] = [1, 2, 16];
+
+/// A program's results, or why there are none.
+pub type Outcome = Result<Vec<TensorData>, String>;
+
+/// The values of the `HIMADA_*` variables in one worker.
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub isa: Isa,
+    pub fusion: bool,
+    pub threads: usize,
+}
+
+impl Settings {
+    /// Every combination that this machine can run.
+    pub fn all() -> Vec<Self> {
+        let modes = Isa::available().flat_map(|isa| [(isa, false), (isa, true)]);
+        modes.flat_map(|(isa, fusion)| THREADS.map(|threads| Self { isa, fusion, threads })).collect()
+    }
+
+    fn variables(self) -> [(&'static str, String); 3] {
+        [
+            ("HIMADA_ISA", self.isa.name().into()),
+            ("HIMADA_FUSION", if self.fusion { "on" } else { "off" }.into()),
+            ("HIMADA_THREADS", self.threads.to_string()),
+        ]
+    }
+}
+
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.variables().map(|(name, value)| format!("{name}={value}")).join(" "))
+    }
+}
+
+struct Worker {
+    settings: Settings,
+    command: Command,
+    child: Child,
+    replies: BufReader<ChildStdout>,
+}
+
+impl Worker {
+    fn start(settings: Settings, mut command: Command) -> Result<Self> {
+        let mut child = command.spawn().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+        let replies = BufReader::new(child.stdout.take().context("the worker has no output pipe")?);
+        Ok(Self { settings, command, child, replies })
+    }
+}
+
+/// A worker for each of [`Settings::all`].
+pub struct Workers(Vec<Worker>);
+
+impl Workers {
+    /// Starts this executable as each worker, under the command `runner` if that has any words.
+    pub fn start(runner: &[String]) -> Result<Self> {
+        let words: Vec<_> = runner.iter().map(Into::into).chain([std::env::current_exe()?.into_os_string()]).collect();
+        let start = |settings: Settings| {
+            let mut command = Command::new(&words[0]);
+            command.args(&words[1..]).arg("--worker").envs(settings.variables());
+            command.stdin(Stdio::piped()).stdout(Stdio::piped());
+            Worker::start(settings, command)
+        };
+        Settings::all().into_iter().map(start).collect::<Result<_>>().map(Self)
+    }
+
+    /// Runs `program` in every worker, and replaces those that it kills.
+    pub fn run(&mut self, program: &Program) -> Result<Vec<(Settings, Outcome)>> {
+        let request = encode_to_vec(program, standard())?;
+        for pipe in self.0.iter_mut().filter_map(|worker| worker.child.stdin.as_mut()) {
+            // This fails only if the worker has died, which its reply shows.
+            let _ = pipe.write_all(&request);
+        }
+        let mut outcomes = vec![];
+        for mut worker in std::mem::take(&mut self.0) {
+            if let Ok(outcome) = decode_from_std_read(&mut worker.replies, standard()) {
+                outcomes.push((worker.settings, outcome));
+                self.0.push(worker);
+            } else {
+                outcomes.push((worker.settings, Err(format!("the process died: {}", worker.child.wait()?))));
+                self.0.push(Worker::start(worker.settings, worker.command)?);
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// Ends the workers. An unclean exit is an error: that is how a memory checker reports.
+    pub fn finish(self) -> Result<()> {
+        for mut worker in self.0 {
+            let status = worker.child.wait()?;
+            anyhow::ensure!(status.success(), "the worker with {} ended with {status}", worker.settings);
+        }
+        Ok(())
+    }
+}
+
+/// The life of a worker.
+pub fn serve() -> Result<()> {
+    while let Ok(program) = decode_from_std_read::<Program, _, _>(&mut stdin().lock(), standard()) {
+        let outcome: Outcome = catching(|| crate::subject::run(&program));
+        let mut replies = stdout().lock();
+        replies.write_all(&encode_to_vec(outcome, standard())?)?;
+        replies.flush()?;
+    }
+    Ok(())
+}
+
+/// Turns a panic into its message.
+pub fn catching<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|payload| {
+        let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        format!("panicked: {}", message.unwrap_or("without a message"))
+    })
+}
