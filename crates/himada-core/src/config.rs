@@ -47,6 +47,16 @@ impl PowerMode {
     }
 }
 
+/// How the f32 operands of matrix products and convolutions may be rounded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    /// Not at all.
+    Exact,
+    /// To bf16, wherever that is faster on this CPU. Sums and tensors stay f32.
+    Bf16,
+}
+
 /// The process-wide settings.
 ///
 /// ```
@@ -64,6 +74,8 @@ pub struct Config {
     pub threads: usize,
     /// Whether ops are recorded and fused, or run at once (`HIMADA_FUSION`).
     pub fusion: bool,
+    /// Whether products may round their operands (`HIMADA_PRECISION`).
+    pub precision: Precision,
     /// How much idle memory is kept (`HIMADA_MEMORY`).
     pub memory: MemoryMode,
     /// How long idle workers spin (`HIMADA_POWER`).
@@ -116,6 +128,12 @@ impl Choice for Isa {
 impl Choice for bool {
     fn choices() -> Vec<(&'static str, Self)> {
         vec![("on", true), ("off", false)]
+    }
+}
+
+impl Choice for Precision {
+    fn choices() -> Vec<(&'static str, Self)> {
+        vec![("exact", Self::Exact), ("bf16", Self::Bf16)]
     }
 }
 
@@ -191,6 +209,7 @@ impl Config {
             isa: machine.tiers.last().copied().unwrap_or(Isa::Scalar),
             threads: if power == PowerMode::Low { cores.div_ceil(2) } else { cores },
             fusion: true,
+            precision: Precision::Exact,
             memory: MemoryMode::Balanced,
             power,
         }
@@ -202,6 +221,7 @@ impl Config {
             isa: read(variables, "HIMADA_ISA", Choice::parse)?.unwrap_or(defaults.isa),
             threads: read(variables, "HIMADA_THREADS", parse_threads)?.unwrap_or(defaults.threads),
             fusion: read(variables, "HIMADA_FUSION", Choice::parse)?.unwrap_or(defaults.fusion),
+            precision: read(variables, "HIMADA_PRECISION", Choice::parse)?.unwrap_or(defaults.precision),
             memory: read(variables, "HIMADA_MEMORY", Choice::parse)?.unwrap_or(defaults.memory),
             ..defaults
         })
@@ -218,7 +238,11 @@ impl Default for Config {
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (fusion, memory, power) = (self.fusion.label(), self.memory.label(), self.power.label());
-        write!(f, "isa {}, threads {}, fusion {fusion}, memory {memory}, power {power}", self.isa.name(), self.threads)
+        let (isa, threads, precision) = (self.isa.name(), self.threads, self.precision.label());
+        write!(
+            f,
+            "isa {isa}, threads {threads}, fusion {fusion}, precision {precision}, memory {memory}, power {power}"
+        )
     }
 }
 
@@ -251,11 +275,12 @@ mod tests {
             ("HIMADA_ISA", "scalar"),
             ("HIMADA_THREADS", "16"),
             ("HIMADA_FUSION", "off"),
+            ("HIMADA_PRECISION", "bf16"),
             ("HIMADA_MEMORY", "minimal"),
             ("HIMADA_POWER", "low"),
         ];
         let config = parse(&machine(false), &variables).unwrap();
-        assert_eq!(config.to_string(), "isa scalar, threads 16, fusion off, memory minimal, power low");
+        assert_eq!(config.to_string(), "isa scalar, threads 16, fusion off, precision bf16, memory minimal, power low");
         assert_eq!(config.idle_memory_cap(), 0);
     }
 
@@ -275,6 +300,7 @@ mod tests {
             ("HIMADA_THREADS", "0", "1 to 4096"),
             ("HIMADA_THREADS", "many", "1 to 4096"),
             ("HIMADA_FUSION", "1", "on, off"),
+            ("HIMADA_PRECISION", "f16", "exact, bf16"),
             ("HIMADA_MEMORY", "all", "minimal, low, balanced, high"),
             ("HIMADA_POWER", "LOW", "low, balanced"),
         ] {

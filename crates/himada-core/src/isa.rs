@@ -33,7 +33,7 @@ impl Isa {
         match self {
             Isa::Scalar => true,
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => pulp::x86::V3::is_available(),
+            Isa::Avx2 => pulp::x86::V3::is_available() && std::arch::is_x86_feature_detected!("f16c"),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => pulp::x86::V4::is_available(),
             #[cfg(target_arch = "aarch64")]

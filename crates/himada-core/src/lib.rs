@@ -7,6 +7,6 @@ mod config;
 mod hardware;
 mod isa;
 
-pub use config::{Config, ConfigError, MemoryMode, PowerMode, config};
+pub use config::{Config, ConfigError, MemoryMode, PowerMode, Precision, config};
 pub use hardware::{Cache, Caches, Cores, HardwareDNA, Limits};
 pub use isa::Isa;

@@ -16,6 +16,7 @@ pub mod lanes;
 mod layout;
 pub mod math;
 pub mod memory;
+pub mod mma;
 mod number;
 mod packed;
 pub mod pool;

@@ -3,8 +3,10 @@
 //! Value `i` is `code[i] * scales[i / block_len]`. Codes are two's complement, and fill each byte
 //! from its low bits up.
 
+use crate::index::{check_indices, read_indices};
+use crate::packed::fill_packed;
 use crate::simd::vectorized;
-use crate::{Error, Result};
+use crate::{AnyView, AnyViewMut, DType, Dims, Error, Layout, Result, block, threads};
 
 /// The size of one code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,10 +93,10 @@ fn decode<const PER_BYTE: usize, T>(packed: &[u8], start: usize, out: &mut [T], 
 /// A borrowed run of quantized values.
 #[derive(Clone, Copy, Debug)]
 pub struct Quantized<'a> {
-    codes: &'a [u8],
-    width: Width,
-    scales: &'a [f32],
-    block_len: usize,
+    pub(crate) codes: &'a [u8],
+    pub(crate) width: Width,
+    pub(crate) scales: &'a [f32],
+    pub(crate) block_len: usize,
 }
 
 impl<'a> Quantized<'a> {
@@ -103,6 +105,11 @@ impl<'a> Quantized<'a> {
         let len = scales.len().checked_mul(block_len).ok_or_else(|| Error::TooLarge(vec![scales.len(), block_len]))?;
         width.check_len(codes, len)?;
         Ok(Self { codes, width, scales, block_len })
+    }
+
+    /// The number of values.
+    pub(crate) fn len(&self) -> usize {
+        self.scales.len() * self.block_len
     }
 
     /// Fills `out` with the values from number `start` on.
@@ -122,6 +129,47 @@ impl<'a> Quantized<'a> {
                 }
             },
         );
+    }
+
+    /// [`dequantize`](Self::dequantize) to the aligned bytes of a float `dtype`.
+    pub fn dequantize_as(&self, dtype: DType, start: usize, out: &mut [u8]) {
+        const RUN: usize = 256;
+        if dtype == DType::F32 {
+            return self.dequantize(start, crate::view::cast_bytes_mut(out));
+        }
+        for (start, out) in (start..).step_by(RUN).zip(out.chunks_mut(RUN * dtype.size())) {
+            let floats = &mut [0.0; RUN][..out.len() / dtype.size()];
+            self.dequantize(start, floats);
+            block::cast(DType::F32, dtype, out, bytemuck::cast_slice(floats));
+        }
+    }
+
+    /// Fills `out`, of shape `[indices.., columns]` and a float dtype, with the rows that `indices` picks
+    /// from the matrix `table` of these values.
+    pub fn gather_rows(&self, table: &Layout, indices: &AnyView, out: AnyViewMut) -> Result<()> {
+        let (dtype, order): (_, Dims) = (out.dtype(), (0..out.shape().len()).collect());
+        let (&[rows, columns], &[row_stride, step]) = (table.shape(), table.strides()) else {
+            return Err(Error::shapes(table.shape(), indices.shape(), "rows are picked from a matrix"));
+        };
+        if out.shape().split_last() != Some((&columns, indices.shape())) {
+            return Err(Error::shapes(indices.shape(), out.shape(), "the output has a row for each index"));
+        }
+        if !dtype.is_float() {
+            return Err(Error::Unsupported(dtype));
+        }
+        table.check_bounds(self.len())?;
+        check_indices(indices, rows)?;
+        let (indices, run) = (read_indices(indices), if step == 1 { columns } else { 1 });
+        fill_packed(out, &order, |out| {
+            threads::for_chunks(out, columns * dtype.size(), indices.len() * columns, &|picks, out| {
+                for (&index, out) in indices[picks].iter().zip(out.chunks_mut(columns * dtype.size())) {
+                    for (column, out) in (0..).zip(out.chunks_mut(run * dtype.size())) {
+                        let start = table.offset().wrapping_add_signed(index as isize * row_stride + column * step);
+                        self.dequantize_as(dtype, start, out);
+                    }
+                }
+            });
+        })
     }
 }
 

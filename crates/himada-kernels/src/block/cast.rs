@@ -28,7 +28,8 @@ fn to_bool<T: Element>(out: &mut [u8], input: &[u8]) {
     );
 }
 
-pub(super) fn cast(from: DType, to: DType, out: &mut [u8], input: &[u8]) {
+/// Converts the elements in `input` to those in `out`.
+pub(crate) fn cast(from: DType, to: DType, out: &mut [u8], input: &[u8]) {
     match (from, to) {
         (_, DType::Bool) => with_element!(from, T => to_bool::<T>(out, input)),
         (DType::F16, DType::F32) => cast_slice::<u8, f16>(input).convert_to_f32_slice(cast_slice_mut(out)),

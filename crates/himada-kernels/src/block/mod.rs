@@ -37,6 +37,7 @@ mod op;
 mod pattern;
 mod program;
 
+pub(crate) use cast::cast;
 pub use fold::Fold;
 pub use generate::{Generator, split_key};
 pub use launch::Source;

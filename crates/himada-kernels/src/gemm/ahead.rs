@@ -3,7 +3,7 @@
 //! A block's rows are too short for the hardware's prefetchers, which would otherwise leave all
 //! packing waiting for memory.
 
-use super::matrix::Matrix;
+use super::matrix::Window;
 use crate::simd::prefetch;
 
 /// The bytes in a cache line, or fewer.
@@ -14,7 +14,7 @@ const FASTEST_PACE: usize = 32;
 
 /// The cache lines of a matrix that have yet to be asked for.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Ahead {
+pub(crate) struct Ahead {
     /// The address of the current run of consecutive elements.
     run: usize,
     run_stride: isize,
@@ -26,15 +26,14 @@ pub(super) struct Ahead {
 }
 
 impl Ahead {
-    /// The lines of `matrix`, if it has dense rows or columns.
+    /// The lines of a matrix of `bits`-bit values at `address`, if it has dense rows or columns.
     #[inline]
-    pub fn of<T: Copy>(matrix: Matrix<T>) -> Self {
-        let window = matrix.window();
+    pub fn new(address: *const u8, bits: usize, window: Window) -> Self {
         let window = if window.strides[1] == 1 { window } else { window.transposed() };
-        let run_bytes = if window.strides[1] == 1 { window.shape[1] * size_of::<T>() } else { 0 };
-        let run_stride = window.strides[0].wrapping_mul(size_of::<T>() as isize);
+        let run_bytes = if window.strides[1] == 1 { window.shape[1] * bits / 8 } else { 0 };
+        let run_stride = window.strides[0].wrapping_mul(bits as isize) / 8;
         let lines = window.shape[0] * run_bytes.div_ceil(LINE);
-        Self { run: matrix.pointer(0, 0).addr(), run_stride, run_bytes, offset: 0, lines, pace: 0 }
+        Self { run: address.addr(), run_stride, run_bytes, offset: 0, lines, pace: 0 }
     }
 
     /// Spreads the lines over so many steps.

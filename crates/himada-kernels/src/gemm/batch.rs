@@ -49,18 +49,13 @@ impl Batch {
             return Err(Error::shapes(bias, &shape, "matmul needs a bias that broadcasts to the product's shape"));
         }
         let bias_stride = |back| bias.map_or(0, |bias| broadcast_stride(bias, back));
-        let matrix = |layout: &Layout| {
-            let last = layout.rank() - 1;
-            let (shape, strides) = (layout.shape(), layout.strides());
-            Window {
-                origin: layout.offset(),
-                shape: [shape[last - 1], shape[last]],
-                strides: [strides[last - 1], strides[last]],
-            }
+        let bias = Window {
+            origin: bias.map_or(0, Layout::offset),
+            strides: [bias_stride(1), bias_stride(0)],
+            ..Window::of(out)
         };
-        let bias =
-            Window { origin: bias.map_or(0, Layout::offset), strides: [bias_stride(1), bias_stride(0)], ..matrix(out) };
-        let mut batch = Self { windows: [matrix(left), matrix(right), bias, matrix(out)], axes: Axes::new() };
+        let mut batch =
+            Self { windows: [Window::of(left), Window::of(right), bias, Window::of(out)], axes: Axes::new() };
         for (&size, back) in shape.iter().rev().zip(0..).skip(2).filter(|(size, _)| **size != 1) {
             let stride = |layout| broadcast_stride(layout, back);
             let axis = Axis { size, strides: [stride(left), stride(right), bias_stride(back), stride(out)] };

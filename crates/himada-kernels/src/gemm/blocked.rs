@@ -5,18 +5,20 @@
 
 use std::ops::Range;
 
-use super::ahead::Ahead;
-use super::matrix::{Matrix, MatrixMut, chunks};
+use super::grouped::{group_rows, pack_groups};
+use super::matrix::{Matrix, MatrixMut};
 use super::pack::{pack, packed_len};
 use super::plan::{Form, Method, ROW_BLOCK};
 use super::scratch::Scratch;
-use super::serial::Finished;
+use super::serial::{Finished, add};
 use super::source::Operand;
-use super::tile::{Chores, HEIGHT, Panels, Start, multiply_block};
+use super::strip::{Chores, Panels, Start, multiply_block};
+use super::tile::HEIGHT;
+use crate::DType;
 use crate::simd::Lane;
 
 /// `out = start + left · right`, with a depth of at least one.
-pub(super) struct Blocked<'a, T> {
+pub(super) struct Blocked<'a, T: Lane> {
     pub method: &'a Method,
     pub left: Operand<'a, T>,
     pub right: Operand<'a, T>,
@@ -39,7 +41,14 @@ impl<T: Lane> Blocked<'_, T> {
                 [depths, these] if depths.end < depth => Some(block(depths.end, these.start)),
                 [_, these] => (these.end < columns).then(|| block(0, these.end)),
             };
-            self.add_block(&current, next.as_ref(), [&mut panels, &mut left_copy], finished);
+            let scratch = [&mut panels, &mut left_copy];
+            match self.method.form {
+                Form::Grouped(2) if const { size_of::<T>() == 4 } => self.add_grouped::<2>(&current, scratch, finished),
+                Form::Grouped(4) if const { matches!(T::DTYPE, DType::I32) } => {
+                    self.add_grouped::<4>(&current, scratch, finished)
+                }
+                _ => self.add_block(&current, next.as_ref(), scratch, finished),
+            }
         }
         // In the reverse of the order of their first use, so that each comes back for the same job.
         drop((left_copy, panels));
@@ -50,8 +59,11 @@ impl<T: Lane> Blocked<'_, T> {
         let ([depths, columns], [buffer, left_copy]) = (block, scratch);
         let (method, rows) = (self.method, self.out.shape()[0]);
         let right = self.right.block(depths.clone(), columns.clone());
+        let mut filled = Scratch::default();
+        let fills = right.stored().is_none() && method.reads_right_as_made(rows, right.window);
+        let right = if fills { right.with_dense_rows(&mut filled).into() } else { right };
         let in_place = right.stored().and_then(|right| Panels::in_place(right, method.tile));
-        let stays = in_place.filter(|_| method.reads_right_in_place::<T>(rows, right.window));
+        let stays = in_place.filter(|_| fills || method.reads_right_in_place(rows, right.window));
         // If the first strip can read the block in place, it packs it for the others on the way.
         let mut unpacked = in_place.filter(|_| stays.is_none());
         if stays.is_none() {
@@ -63,15 +75,15 @@ impl<T: Lane> Blocked<'_, T> {
 
         let fetch = |operand: Operand<T>, rows: usize| {
             let tiles = rows.div_ceil(HEIGHT) * columns.len().div_ceil(method.tile.width);
-            operand.stored().map_or_else(Ahead::default, |matrix| Ahead::of(matrix).over(tiles))
+            operand.ahead().over(tiles)
         };
         let mut chores = Chores::default();
-        if let Some([depths, columns]) = next.filter(|_| method.form == Form::Fetching) {
+        if let Some([depths, columns]) = next.filter(|_| method.form == Form::Fetching || fills) {
             chores.ahead[1] = fetch(self.right.block(depths.clone(), columns.clone()), rows);
         }
         for these in row_blocks(rows) {
             let left = self.left.block(these.clone(), depths.clone());
-            let in_place = left.stored().filter(|_| method.reads_left_in_place::<T>(left.window, columns.len()));
+            let in_place = left.stored().filter(|_| method.reads_left_in_place(left.window, columns.len()));
             let left = in_place.unwrap_or_else(|| left.with_dense_rows(left_copy));
             if !self.left.window.has_dense_rows() {
                 let later = if these.end < rows { Some((these.end, depths)) } else { next.map(|next| (0, &next[0])) };
@@ -83,11 +95,11 @@ impl<T: Lane> Blocked<'_, T> {
             let mut done = 0;
             if let Some(unpacked) = unpacked.take() {
                 let chores = &mut Chores { pack_to: Some(buffer), ..Chores::default() };
-                self.add_rows(left.block(0..HEIGHT, 0..depths.len()), 0, unpacked, block, chores);
+                self.add_rows::<1>(left.block(0..HEIGHT, 0..depths.len()), 0, unpacked, block, chores);
                 done = HEIGHT;
             }
             let panels = stays.unwrap_or_else(|| Panels::packed(buffer, right.shape()));
-            self.add_rows(
+            self.add_rows::<1>(
                 left.block(done..these.len(), 0..depths.len()),
                 these.start + done,
                 panels,
@@ -100,16 +112,41 @@ impl<T: Lane> Blocked<'_, T> {
         }
     }
 
+    fn add_grouped<const GROUP: usize>(&mut self, block: &Block, scratch: [&mut Scratch<T>; 2], finished: Finished) {
+        let ([depths, columns], [buffer, left_copy]) = (block, scratch);
+        let (mut excess, mut left_groups) = (Scratch::default(), Scratch::default());
+        let panels = pack_groups::<T, GROUP>(self.right.block(depths.clone(), columns.clone()), buffer, &mut excess);
+        for these in row_blocks(self.out.shape()[0]) {
+            let left = self.left.block(these.clone(), depths.clone()).with_dense_rows(left_copy);
+            let left = group_rows::<T, GROUP>(left, &mut left_groups);
+            self.add_rows::<GROUP>(left, these.start, panels, block, &mut Chores::default());
+            for row in these.clone().filter(|_| GROUP == 4) {
+                add(&mut self.out.row(row)[columns.clone()], &excess);
+            }
+            if depths.end == self.right.shape()[0] {
+                finished(these, columns.clone());
+            }
+        }
+    }
+
     /// Adds the product of `left`, which starts at `row`, and the block `right`.
     #[inline]
-    fn add_rows(&mut self, left: Matrix<T>, row: usize, right: Panels<T>, block: &Block, chores: &mut Chores<T>) {
+    fn add_rows<const GROUP: usize>(
+        &mut self,
+        left: Matrix<T>,
+        row: usize,
+        right: Panels<T>,
+        block: &Block,
+        chores: &mut Chores<T>,
+    ) {
         let (rows, [depths, columns]) = (row..row + left.shape()[0], block);
         let start = match self.start {
             _ if depths.start > 0 => Start::Output,
             Start::From(addend) => Start::From(addend.block(rows.clone(), columns.clone())),
             other => other,
         };
-        multiply_block(left, right, start, self.out.block(rows, columns.clone()), chores);
+        // SAFETY: only `group_size` puts a group in a method.
+        unsafe { multiply_block::<T, GROUP>(left, right, start, self.out.block(rows, columns.clone()), chores) };
     }
 }
 

@@ -6,16 +6,19 @@
 use std::ops::Range;
 
 use super::batch::{BIAS, Batch, LEFT, OUT, RIGHT};
+use super::code::SPAN;
 use super::matrix::{Matrix, MatrixMut, Window, chunks};
-use super::plan::{Grid, Method, ROW_BLOCK, depth_parts, prefers_transposed};
+use super::pack::copy;
+use super::plan::{Grid, Method, ROW_BLOCK, depth_parts, is_small, prefers_transposed, share_units};
 use super::scratch::Scratch;
 use super::serial::{Finished, add};
 use super::sink::{Epilogue, Sink};
 use super::source::{Input, Operand, Storage, summed_in};
-use super::tile::Start;
+use super::strip::{Panels, Start, multiply_panels};
+use super::tile::TileShape;
 use crate::memory::Buffer;
 use crate::simd::Lane;
-use crate::threads::{self, SharedSlice, share};
+use crate::threads::{self, SharedSlice};
 use crate::{AnyViewMut, Error, Result};
 
 /// The most rows of an output that are summed in scratch space before they are converted or transposed.
@@ -40,16 +43,42 @@ pub(crate) fn product<T: Lane>(
         return Ok(());
     }
     let mut sides = [left.storage, right.storage];
+    let (bias, sink) = (bias.map(|bias| bias.storage), Sink { bytes: SharedSlice::new(bytes), dtype, epilogue });
+    if multiply_small(sides, bias, &batch, &sink).is_some() {
+        return Ok(());
+    }
     if prefers_transposed::<T>(batch.windows[LEFT], batch.windows[RIGHT], batch.windows[OUT]) {
         batch.transpose();
         sides.reverse();
     }
-    let method = Method::choose::<T>(batch.windows[LEFT], batch.windows[RIGHT]);
-    let sink = Sink { bytes: SharedSlice::new(bytes), dtype, epilogue };
-    Engine { sides, bias: bias.map(|bias| bias.storage), batch, method, sink }.run()
+    let operands = [LEFT, RIGHT].map(|side| Operand { storage: sides[side], window: batch.windows[side] });
+    let method = Method::choose(operands, himada_core::config().precision);
+    Engine { sides, bias, batch, method, sink }.run()
 }
 
-struct Engine<'a, T> {
+/// Hands a single small product straight to the tile, if everything can stay where it is. Planning
+/// would take longer than its arithmetic.
+#[inline]
+fn multiply_small<T: Lane>(sides: [Storage<T>; 2], bias: Option<Storage<T>>, batch: &Batch, sink: &Sink) -> Option<()> {
+    let (windows, tile) = (&batch.windows, TileShape::of::<T>());
+    if !batch.axes.is_empty() || !is_small(windows[LEFT], windows[RIGHT], tile) {
+        return None;
+    }
+    let stored = |storage, index: usize| Operand { storage, window: windows[index] }.stored();
+    let (left, right) = (stored(sides[LEFT], LEFT)?, Panels::in_place(stored(sides[RIGHT], RIGHT)?, tile)?);
+    let start = match bias {
+        Some(bias) => Start::From(stored(bias, BIAS).filter(|_| windows[BIAS].has_dense_rows())?),
+        None => Start::Zero,
+    };
+    // SAFETY: the only block of the only output.
+    unsafe {
+        multiply_panels(left, right, start, sink.in_place(windows[OUT])?);
+        sink.finish(windows[OUT]);
+    }
+    Some(())
+}
+
+struct Engine<'a, T: Lane> {
     sides: [Storage<'a, T>; 2],
     bias: Option<Storage<'a, T>>,
     batch: Batch,
@@ -84,7 +113,7 @@ impl<T: Lane> Engine<'_, T> {
             let window = Window { origin: partial * len, ..Window::row_major(shape, shape[1]) };
             // SAFETY: each task has one block of one partial output.
             let out = unsafe { MatrixMut::from_raw(shared.as_ptr(), window.block(rows.clone(), columns.clone())) };
-            let depths = share(depth, parts, partial % parts);
+            let depths = share_units(depth, SPAN, parts, partial % parts);
             self.multiply(&self.batch.windows(partial / parts), [rows, columns, depths], out, &mut |_, _| ());
         });
         for product in 0..products {
@@ -144,7 +173,14 @@ impl<T: Lane> Engine<'_, T> {
         };
         let left = Operand { storage: self.sides[LEFT], window: windows[LEFT].block(rows, depths.clone()) };
         let right = Operand { storage: self.sides[RIGHT], window: windows[RIGHT].block(depths, columns) };
-        self.method.multiply(left, right, start, out, finished);
+        if self.method.sums_apart(out.shape()[0], left.shape()[1]) {
+            let (shape, mut sums) = (out.shape(), Scratch::new(out.shape()[0] * out.shape()[1]));
+            self.method.multiply(left, right, start, MatrixMut::row_major(&mut sums, shape, shape[1]), &mut |_, _| ());
+            copy(Matrix::row_major(&sums, shape, shape[1]), out);
+            finished(0..shape[0], 0..shape[1]);
+        } else {
+            self.method.multiply(left, right, start, out, finished);
+        }
     }
 }
 

@@ -5,6 +5,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use crate::Layout;
+
 /// Where a matrix lies in some storage, in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Window {
@@ -14,6 +16,13 @@ pub(crate) struct Window {
 }
 
 impl Window {
+    /// The first matrix of a layout with at least two axes.
+    #[inline]
+    pub fn of(layout: &Layout) -> Self {
+        let (shape, strides) = layout.shape().last_chunk().zip(layout.strides().last_chunk()).expect("it has two axes");
+        Self { origin: layout.offset(), shape: *shape, strides: *strides }
+    }
+
     /// Rows of consecutive elements, `stride` apart, from the start of the storage.
     #[inline]
     pub fn row_major(shape: [usize; 2], stride: usize) -> Self {

@@ -5,15 +5,16 @@
 //! bits with any number of threads.
 //!
 //! Within the crate there are three ways in: `product` (batched and threaded, from slices or from
-//! any `Source`), `multiply` (one product on the calling thread), and `pack` with `multiply_panels`
+//! any `Source`), `multiply` (one product on the calling thread), and `multiply_panels`
 //! (the tile itself, for a right operand that is used many times).
-
-#![allow(dead_code, reason = "the ways in for other kernels")]
 
 mod ahead;
 mod batch;
 mod blocked;
+mod code;
 mod engine;
+mod factor;
+mod grouped;
 mod matrix;
 mod pack;
 mod plan;
@@ -21,29 +22,31 @@ mod scratch;
 mod serial;
 mod sink;
 mod source;
+mod strip;
 mod thin;
 mod tile;
 
 pub use batch::matmul_shape;
+pub(crate) use code::fill_by_runs;
+pub(crate) use engine::product;
+pub(crate) use factor::Rounded;
+pub use factor::{Factor, Multiplicand};
+pub use float8::{F8E4M3, F8E5M2};
+pub(crate) use matrix::{Matrix, MatrixMut, Window, chunks};
+pub(crate) use pack::copy;
+pub(crate) use scratch::Scratch;
+pub(crate) use serial::{add, multiply, multiply_exactly};
 pub use sink::Epilogue;
-#[allow(unused_imports, reason = "the ways in for other kernels")]
-pub(crate) use {
-    engine::product,
-    matrix::{Matrix, MatrixMut, Window, chunks},
-    pack::{copy, pack, packed_len},
-    scratch::Scratch,
-    serial::{add, multiply},
-    source::{Input, Operand, Source, Storage},
-    tile::{HEIGHT, Panels, Start, TileShape, multiply_panels},
-};
+pub(crate) use source::{Input, Operand, Source, Storage, Values};
+pub(crate) use strip::{Panels, Start, multiply_panels};
+pub(crate) use tile::{HEIGHT, TileShape};
 
 use crate::simd::Lane;
-use crate::{AnyView, AnyViewMut, DType, Element, Error, Result, View, ViewMut};
+use crate::{AnyView, AnyViewMut, DType, Error, Result, View, ViewMut};
 
 /// `out = left · right`, for shapes `[.., m, k]`, `[.., k, n]` and `[.., m, n]` with any strides.
 ///
-/// The leading axes of the operands broadcast. All three have one dtype, which may be any but bool:
-/// narrow floats are summed in f32 and rounded once, and integers wrap.
+/// The leading axes of the operands broadcast. Narrow floats are summed in f32 and rounded once, and integers wrap.
 ///
 /// ```
 /// use himada_kernels::{View, ViewMut, gemm::matmul};
@@ -57,15 +60,11 @@ use crate::{AnyView, AnyViewMut, DType, Element, Error, Result, View, ViewMut};
 /// assert_eq!(out, [17.0, 39.0]);
 /// # Ok::<(), himada_kernels::Error>(())
 /// ```
-pub fn matmul<'a>(
-    left: impl Into<AnyView<'a>>,
-    right: impl Into<AnyView<'a>>,
-    out: impl Into<AnyViewMut<'a>>,
-) -> Result<()> {
-    matmul_fused(&left.into(), &right.into(), None, out.into(), None)
+pub fn matmul<T: Multiplicand>(left: View<T>, right: View<T>, out: ViewMut<T>) -> Result<()> {
+    T::multiply(left, right, out)
 }
 
-/// [`matmul`], plus a `bias` that broadcasts to the output's shape, followed by an `epilogue`.
+/// [`matmul`] of any one dtype but bool, plus a `bias` that broadcasts to the output's shape, followed by an `epilogue`.
 pub fn matmul_fused(
     left: &AnyView,
     right: &AnyView,
@@ -97,12 +96,47 @@ pub fn matmul_fused(
     run([left, right], bias, out, epilogue)
 }
 
+/// [`matmul_fused`] for operands that may be quantized. Those are read in their packed form, a block at a
+/// time, and need an output of f32 or a half type.
+pub fn matmul_factors(
+    left: &Factor,
+    right: &Factor,
+    bias: Option<&AnyView>,
+    out: AnyViewMut,
+    epilogue: Option<&dyn Epilogue>,
+) -> Result<()> {
+    fn input<'a>(factor: &'a Factor, dtype: DType, rounded: &'a mut Option<Rounded<'a>>) -> Result<Input<'a, f32>> {
+        match factor {
+            Factor::Plain(view) if view.dtype() == dtype => Ok(Input::of(view)),
+            Factor::Plain(view) => Err(Error::DTypeMismatch(view.dtype(), dtype)),
+            Factor::Quantized(values, layout) => {
+                layout.check_bounds(values.len())?;
+                let source: &dyn Source<f32> =
+                    if dtype == DType::F32 { values } else { rounded.insert(Rounded { source: values, dtype }) };
+                Ok(Input { storage: Storage::Source(source), layout })
+            }
+        }
+    }
+
+    let dtype = out.dtype();
+    if let (Factor::Plain(left), Factor::Plain(right)) = (left, right) {
+        return matmul_fused(left, right, bias, out, epilogue);
+    }
+    if dtype.compute() != DType::F32 {
+        return Err(Error::Unsupported(dtype));
+    }
+    let bias = bias.cloned().map(Factor::Plain);
+    let [a, b, c] = &mut [None, None, None];
+    let bias = bias.as_ref().map(|bias| input(bias, dtype, c)).transpose()?;
+    product(input(left, dtype, a)?, input(right, dtype, b)?, bias, out, epilogue)
+}
+
 /// The sum of the products of two slices of one length, with the arithmetic of [`matmul`].
 ///
 /// ```
 /// assert_eq!(himada_kernels::gemm::dot(&[1.0f32, 2.0, 3.0], &[4.0, 5.0, 6.0]), Ok(32.0));
 /// ```
-pub fn dot<T: Element>(left: &[T], right: &[T]) -> Result<T> {
+pub fn dot<T: Multiplicand>(left: &[T], right: &[T]) -> Result<T> {
     if left.len() != right.len() {
         return Err(Error::shapes(&[left.len()], &[right.len()], "dot needs slices of one length"));
     }

@@ -2,7 +2,7 @@
 
 use super::matrix::{Matrix, MatrixMut, chunks};
 use super::source::Operand;
-use super::tile::{Panels, TileShape};
+use super::tile::TileShape;
 use crate::simd::{Kernel, Lane, SQUARE, Tier, dispatch, transpose_block};
 
 /// Copies `from` to `to`, which has its shape.
@@ -48,12 +48,12 @@ fn transpose<S: Tier, T: Lane>(simd: S, from: Matrix<T>, mut to: MatrixMut<T>) {
 }
 
 /// The elements that the panels of a `[depth, columns]` matrix take.
-pub(crate) fn packed_len<T: Lane>([depth, columns]: [usize; 2]) -> usize {
+pub(super) fn packed_len<T: Lane>([depth, columns]: [usize; 2]) -> usize {
     depth * columns.next_multiple_of(TileShape::of::<T>().width)
 }
 
 /// Packs a right operand into `buffer`, of at least [`packed_len`] elements.
-pub(crate) fn pack<'a, T: Lane>(right: Operand<T>, buffer: &'a mut [T]) -> Panels<'a, T> {
+pub(super) fn pack<T: Lane>(right: Operand<T>, buffer: &mut [T]) {
     let ([depth, columns], width) = (right.shape(), TileShape::of::<T>().width);
     if columns % width != 0 {
         // Stale values in the spare lanes would do no harm to results, but denormals are slow on some CPUs.
@@ -71,7 +71,6 @@ pub(crate) fn pack<'a, T: Lane>(right: Operand<T>, buffer: &'a mut [T]) -> Panel
             copy(panel, MatrixMut::row_major(&mut panels[start * depth..], panel.shape(), width));
         }
     });
-    Panels::packed(buffer, [depth, columns])
 }
 
 /// Rows that are dealt at once: enough to write whole runs of lines, few enough for the prefetcher to follow.

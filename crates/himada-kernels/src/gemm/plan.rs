@@ -5,13 +5,16 @@
 
 use std::ops::Range;
 
-use himada_core::HardwareDNA;
+use himada_core::{HardwareDNA, Precision};
 
+use super::code::SPAN;
 use super::matrix::Window;
-use super::thin::STREAMS;
+use super::source::{Operand, Values};
+use super::thin::Thin;
 use super::tile::{HEIGHT, TileShape};
-use crate::simd::Lane;
-use crate::threads::share;
+use crate::DType;
+use crate::simd::{Lane, group_size};
+use crate::threads::{count_for, share};
 
 /// The rows that are copied, multiplied and finished together: whole tiles, and whole cache lines of f32.
 pub(super) const ROW_BLOCK: usize = 48;
@@ -25,6 +28,11 @@ const SHALLOW_DEPTH: usize = 192;
 const FETCHING_ROWS: usize = 384;
 /// The depth of blocks for a single strip, so that a large right operand is read nearly in memory order.
 const STREAMED_DEPTH: usize = 16;
+/// The least rows, columns and depth for which grouping the operands saves more than it costs: it takes
+/// about a third of a cycle for each element, and saves at least a 64th of a cycle for each product.
+const GROUPED_SIDE: usize = 48;
+/// The most elements in a right operand that surely stays in L1 without packing.
+const SMALL_RIGHT: usize = 2048;
 /// The least depth worth a task and a partial output of its own: adding that up then costs under 1%.
 const PART_DEPTH: usize = 1024;
 /// The most elements in all the partial outputs of a product.
@@ -40,8 +48,10 @@ pub(super) enum Form {
     Blocked,
     /// The same, with too few rows to hide the reading of a large right operand, unless it is fetched ahead.
     Fetching,
-    /// Vectors run along the depth: for a few rows, and a right operand with dense columns.
-    Dots,
+    /// The same, with groups of this many narrow values in each lane.
+    Grouped(usize),
+    /// No tiles: a few rows, for which the right operand is read once.
+    Thin(Thin),
 }
 
 /// How one product is computed.
@@ -61,19 +71,34 @@ fn even_block(len: usize, limit: usize, unit: usize) -> usize {
 }
 
 impl Method {
-    pub fn choose<T: Lane>(left: Window, right: Window) -> Self {
+    pub fn choose<T: Lane>(operands: [Operand<T>; 2], precision: Precision) -> Self {
+        let [left, right] = operands.map(|operand| operand.window);
         let (tile, caches) = (TileShape::of::<T>(), &HardwareDNA::get().caches);
         let (l1, l2) = (caches.l1d_or_typical() / size_of::<T>(), caches.l2_or_typical() / size_of::<T>());
         let (rows, [depth, columns]) = (left.shape[0], right.shape);
         let method = |form, depth_limit: usize, column_limit: &dyn Fn(usize) -> usize| {
-            let depth_block = even_block(depth, depth_limit, 16);
-            let column_limit = column_limit(depth_block.min(depth)).next_multiple_of(tile.width);
-            Self { form, tile, depth_block, column_block: even_block(columns, column_limit, tile.width), l1 }
+            let depth_block = even_block(depth, depth_limit, depth_limit.min(SPAN));
+            let column_limit = column_limit(depth_block.min(depth)).next_multiple_of(tile.width.max(SPAN));
+            Self {
+                form,
+                tile,
+                depth_block,
+                column_block: even_block(
+                    columns,
+                    column_limit,
+                    if rows <= HEIGHT { tile.width.max(SPAN) } else { tile.width },
+                ),
+                l1,
+            }
         };
         if suits_dots(rows, right, tile) {
-            method(Form::Dots, l1 / 4, &|_| 4 * STREAMS)
+            method(Form::Thin(Thin::Dots), l1 / 2, &|_| l1 / 8)
+        } else if rows <= 2 && right.strides[1] == 1 && columns >= SPAN {
+            method(Form::Thin(Thin::Sums), 2 * STREAMED_DEPTH, &|_| l1 / 2)
         } else if rows <= HEIGHT && right.has_dense_rows() && right.len() > l1 && columns > 4 * tile.width {
             method(Form::Blocked, STREAMED_DEPTH, &|_| l1 / 2 / rows.max(1))
+        } else if let group @ 2.. = group_for(operands, precision) {
+            method(Form::Grouped(group), l1 * 3 / 8 / HEIGHT, &|depth| l2 / 4 * group / depth.max(64))
         } else if rows <= FETCHING_ROWS && right.has_dense_rows() && right.len() > l2 / 2 {
             // This block and the next share half of L2.
             method(Form::Fetching, SHALLOW_DEPTH, &|depth| l2 / 4 / depth.max(64))
@@ -85,13 +110,24 @@ impl Method {
     }
 
     /// Whether a block of the right operand is better not packed for so many rows.
-    pub fn reads_right_in_place<T>(&self, rows: usize, right: Window) -> bool {
+    pub fn reads_right_in_place(&self, rows: usize, right: Window) -> bool {
         let span = right.shape[0].saturating_mul(right.strides[0].unsigned_abs());
         rows <= 2 * HEIGHT || span <= self.l1 || right.strides[0].unsigned_abs() <= self.tile.width
     }
 
+    /// Whether a block that a source makes is better read as it is made, row after row, than packed.
+    pub fn reads_right_as_made(&self, rows: usize, right: Window) -> bool {
+        rows <= ROW_BLOCK && right.strides[1] == 1
+    }
+
+    /// Whether so many rows of the output are added to so often that they should be kept in scratch space.
+    /// Anywhere near another task's output, each pass would trade cache lines with its prefetches.
+    pub fn sums_apart(&self, rows: usize, depth: usize) -> bool {
+        rows <= HEIGHT && depth > 4 * self.depth_block
+    }
+
     /// Whether a block of the left operand is better not copied for so many columns, if its rows are not dense.
-    pub fn reads_left_in_place<T>(&self, left: Window, columns: usize) -> bool {
+    pub fn reads_left_in_place(&self, left: Window, columns: usize) -> bool {
         let span = left.shape[1].saturating_mul(left.strides[1].unsigned_abs());
         columns <= self.tile.width || span <= 2 * self.l1
     }
@@ -103,11 +139,33 @@ impl Method {
     }
 }
 
+/// The values that each lane multiplies at once.
+fn group_for<T: Lane>([left, right]: [Operand<T>; 2], precision: Precision) -> usize {
+    let narrow = |operand: Operand<T>| match operand.values() {
+        Values::Within(dtype) => dtype,
+        Values::Ordinary if T::DTYPE == DType::F32 && precision == Precision::Bf16 => DType::BF16,
+        _ => T::DTYPE,
+    };
+    let pays = left.shape().into_iter().chain(right.shape()).all(|size| size >= GROUPED_SIDE);
+    if pays && narrow(left) == narrow(right) { group_size(narrow(left)) } else { 1 }
+}
+
 fn suits_dots(rows: usize, right: Window, tile: TileShape) -> bool {
     rows <= (tile.lanes / 2).max(1)
         && right.strides[0] == 1
         && right.shape[0] >= 2 * tile.lanes
         && (right.shape[1] < tile.lanes || !right.has_dense_rows())
+}
+
+/// Whether a product is one block for one thread, in a shape for which a [`Method`] would use the tiles too.
+#[inline]
+pub(super) fn is_small(left: Window, right: Window, tile: TileShape) -> bool {
+    let ([rows, depth], columns) = (left.shape, right.shape[1]);
+    (3..=2 * ROW_BLOCK).contains(&rows)
+        && (1..=SHALLOW_DEPTH).contains(&depth)
+        && (tile.lanes..=SHALLOW_DEPTH).contains(&columns)
+        && right.len() <= SMALL_RIGHT
+        && count_for(rows * right.len() / tile.lanes / 2) == 1
 }
 
 /// Whether the product is cheaper as `rightᵀ · leftᵀ`.
@@ -159,14 +217,15 @@ pub(super) struct Grid {
 impl Grid {
     /// The cut for `threads` that share `products` of this shape.
     pub fn new(method: &Method, shape: [usize; 2], depth: usize, products: usize, threads: usize) -> Self {
-        let units = [2, method.tile.width];
+        // Thin forms finish with scalar code, which must fall to the same columns however they are cut.
+        let units = [2, method.tile.width.max(if matches!(method.form, Form::Thin(_)) { SPAN } else { 1 })];
         let mut counts = [1, 1];
         if threads > 1 {
             counts = [shape[0].div_ceil(TASK_ROWS), shape[1].div_ceil(method.column_block)];
             // Tasks side by side pull each other's output into their caches by prefetching past the ends of
             // their rows. That costs about as much, for each row, as packing a thousand elements.
             let is_tall = shape[0] >= threads * 2 * ROW_BLOCK || shape[0] * 1024 >= depth * shape[1];
-            if is_tall && shape[0] >= threads * HEIGHT && products % threads != 0 {
+            if is_tall && shape[0] >= threads * HEIGHT && !products.is_multiple_of(threads) {
                 counts[0] = counts[0].next_multiple_of(threads);
             }
             // Each cut makes both sides read one operand whole, so the longer side is cut.
@@ -193,10 +252,12 @@ impl Grid {
     /// The rows and the columns of a block.
     pub fn block(&self, index: usize) -> [Range<usize>; 2] {
         let position = [index / self.counts[1], index % self.counts[1]];
-        [0, 1].map(|axis| {
-            let (len, unit) = (self.shape[axis], self.units[axis]);
-            let units = share(len.div_ceil(unit), self.counts[axis], position[axis]);
-            units.start * unit..len.min(units.end * unit)
-        })
+        [0, 1].map(|axis| share_units(self.shape[axis], self.units[axis], self.counts[axis], position[axis]))
     }
+}
+
+/// The `index`th of `parts` nearly equal ranges that cover `0..len` and start at multiples of `unit`.
+pub(super) fn share_units(len: usize, unit: usize, parts: usize, index: usize) -> Range<usize> {
+    let units = share(len.div_ceil(unit), parts, index);
+    len.min(units.start * unit)..len.min(units.end * unit)
 }

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
-use himada_core::HardwareDNA;
+use himada_core::{HardwareDNA, MemoryMode, config};
 
 use crate::memory::Buffer;
 
@@ -63,6 +63,7 @@ impl<T> Drop for Scratch<T> {
     fn drop(&mut self) {
         // What outgrows the core's own cache gains nothing from staying, and goes back to the pool.
         if let Some(buffer) = self.buffer.take()
+            && config().memory != MemoryMode::Minimal
             && buffer.len() <= HardwareDNA::get().caches.l2_or_typical()
         {
             SPARE.try_with(|spare| spare.borrow_mut().push(buffer)).ok();

@@ -4,18 +4,30 @@
 
 use std::ops::Range;
 
+use himada_core::{Precision, config};
+
 use super::blocked::Blocked;
 use super::matrix::{MatrixMut, chunks};
 use super::plan::{Form, Method, RUN};
 use super::scratch::Scratch;
 use super::source::Operand;
-use super::thin::add_dots;
-use super::tile::Start;
+use super::strip::Start;
+use super::thin::Thin;
 use crate::simd::{Lane, vectorized};
 
 /// `out = start + left · right` on the calling thread, for kernels that cut their own tasks.
 pub(crate) fn multiply<T: Lane>(left: Operand<T>, right: Operand<T>, start: Start<Operand<T>>, out: MatrixMut<T>) {
-    Method::choose::<T>(left.window, right.window).multiply(left, right, start, out, &mut |_, _| ());
+    Method::choose([left, right], config().precision).multiply(left, right, start, out, &mut |_, _| ());
+}
+
+/// [`multiply`], whatever precision is configured.
+pub(crate) fn multiply_exactly<T: Lane>(
+    left: Operand<T>,
+    right: Operand<T>,
+    start: Start<Operand<T>>,
+    out: MatrixMut<T>,
+) {
+    Method::choose([left, right], Precision::Exact).multiply(left, right, start, out, &mut |_, _| ());
 }
 
 /// Is told the rows and columns of each block of the output that has its final values.
@@ -57,7 +69,7 @@ impl Method {
         finished: Finished,
     ) {
         let ([rows, columns], depth) = (out.shape(), left.shape()[1]);
-        let is_tiled = self.form != Form::Dots && depth > 0;
+        let is_tiled = !matches!(self.form, Form::Thin(_)) && depth > 0;
         let start = match start {
             Start::From(addend) => match addend.stored().filter(|_| is_tiled && addend.window.has_dense_rows()) {
                 Some(addend) => Start::From(addend),
@@ -76,19 +88,19 @@ impl Method {
         if is_tiled {
             Blocked { method: self, left, right, start, out }.run(finished);
         } else {
-            self.add_dots(left, right, out);
+            if let Form::Thin(form) = self.form {
+                self.add_thin(form, left, right, out);
+            }
             finished(0..rows, 0..columns);
         }
     }
 
-    fn add_dots<T: Lane>(&self, left: Operand<T>, right: Operand<T>, mut out: MatrixMut<T>) {
+    fn add_thin<T: Lane>(&self, form: Thin, left: Operand<T>, right: Operand<T>, mut out: MatrixMut<T>) {
         let ([rows, columns], mut left_copy) = (out.shape(), Scratch::default());
-        for depths in chunks(left.shape()[1], self.depth_block) {
-            let left = left.block(0..rows, depths.clone()).with_dense_rows(&mut left_copy);
-            let mut right_copy = Scratch::default();
-            for columns in chunks(columns, self.column_block) {
-                let right = right.block(depths.clone(), columns.clone()).transposed().with_dense_rows(&mut right_copy);
-                add_dots(left, right, out.block(0..rows, columns));
+        for columns in chunks(columns, self.column_block) {
+            for depths in chunks(left.shape()[1], self.depth_block) {
+                let left = left.block(0..rows, depths.clone()).with_dense_rows(&mut left_copy);
+                right.block(depths, columns.clone()).add_thin(form, left, out.block(0..rows, columns.clone()));
             }
         }
     }

@@ -2,11 +2,10 @@
 
 use super::matrix::{Matrix, MatrixMut, Window};
 use super::pack::copy;
-use super::source::{convert, is_widened};
+use super::scratch::Scratch;
 use crate::simd::Lane;
 use crate::threads::SharedSlice;
-use crate::view::cast_bytes_mut;
-use crate::{DType, Element, with_element};
+use crate::{DType, block};
 
 /// Work that is done to a kernel's output while it is still in cache.
 pub trait Epilogue: Sync {
@@ -44,25 +43,26 @@ impl Sink<'_> {
             } else if let Some(out) = self.in_place(window.transposed()) {
                 copy(sums.transposed(), out);
             } else {
-                with_element!(self.dtype, E => if const { is_widened::<E, T>() } {
-                    self.scatter::<T, E>(window, sums)
-                } else {
-                    self.scatter::<T, T>(window, sums)
-                });
+                self.scatter(window, sums);
             }
             self.finish(window);
         }
     }
 
-    unsafe fn scatter<T: Lane, E: Element>(&self, window: Window, sums: Matrix<T>) {
-        let [rows, columns] = window.shape;
-        // SAFETY: the caller's promise.
-        let run = |row, column, len| cast_bytes_mut::<E>(unsafe { self.run(window.offset(row, column), len) });
+    unsafe fn scatter<T: Lane>(&self, window: Window, sums: Matrix<T>) {
+        let ([rows, columns], size) = (window.shape, self.dtype.size());
+        let convert =
+            |row: usize, out: &mut [u8]| block::cast(T::DTYPE, self.dtype, out, bytemuck::cast_slice(sums.row(row)));
+        let mut converted = Scratch::<u8>::default();
         for row in 0..rows {
+            // SAFETY: the caller's promise.
+            let run = |column, len| unsafe { self.run(window.offset(row, column), len) };
             if window.has_dense_rows() {
-                convert(sums.row(row), run(row, 0, columns));
+                convert(row, run(0, columns));
             } else {
-                (0..columns).for_each(|column| run(row, column, 1)[0] = sums.get(row, column).cast());
+                converted.resize(columns * size);
+                convert(row, &mut converted);
+                converted.chunks(size).enumerate().for_each(|(column, bytes)| run(column, 1).copy_from_slice(bytes));
             }
         }
     }

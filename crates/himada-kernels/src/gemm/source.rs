@@ -3,35 +3,62 @@
 
 use std::ops::Range;
 
-use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
-
+use super::ahead::Ahead;
+use super::code::{Code, Plain};
 use super::matrix::{Matrix, MatrixMut, Window, chunks};
 use super::pack::copy;
 use super::scratch::Scratch;
-use crate::simd::{Lane, vectorized};
+use super::thin::{Thin, add_decoded, add_filled};
+use crate::simd::Lane;
 use crate::view::cast_bytes;
-use crate::{AnyView, DType, Element, Layout, with_element};
+use crate::{AnyView, DType, Layout};
 
 /// Stands in for a slice that is never stored as `T`: narrower elements, quantized weights, the patches of an image.
-pub(crate) trait Source<T>: Sync {
+pub(crate) trait Source<T: Lane>: Sync {
     /// Writes the elements at `window` of the imagined slice to `out`, which has the window's shape.
     ///
     /// The window is a block of the last two axes of the operand's layout, turned so that its rows run
     /// along the axis with stride 1, if just one has.
     fn fill(&self, window: Window, out: MatrixMut<T>);
+
+    /// What the engine may assume of the values.
+    fn values(&self) -> Values {
+        Values::Ordinary
+    }
+
+    /// The memory that filling `window` will read, if the source cares to say.
+    fn ahead(&self, _: Window) -> Ahead {
+        Ahead::default()
+    }
+
+    /// `out += left · right`, where the rows of `lines`, which are dense, are the right operand's lines.
+    /// A source that can decode in registers does better than this.
+    fn add_thin(&self, form: Thin, left: Matrix<T>, lines: Window, out: MatrixMut<T>) {
+        add_filled(form, left, (self, lines), out);
+    }
+}
+
+/// What decides whether an operand can go through the tiles for narrow values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Values {
+    /// They may be rounded as the configured precision allows.
+    Ordinary,
+    /// They must not be rounded.
+    Exact,
+    /// Each is a value of this narrower type.
+    Within(DType),
 }
 
 /// The storage that an operand's layout indexes.
 #[derive(Clone, Copy)]
-pub(crate) enum Storage<'a, T> {
+pub(crate) enum Storage<'a, T: Lane> {
     Slice(&'a [T]),
     Source(&'a dyn Source<T>),
 }
 
 /// A batch of matrices: the last two axes of `layout` are a matrix, and the others broadcast.
 #[derive(Clone, Copy)]
-pub(crate) struct Input<'a, T> {
+pub(crate) struct Input<'a, T: Lane> {
     pub storage: Storage<'a, T>,
     pub layout: &'a Layout,
 }
@@ -47,12 +74,12 @@ impl<'a, T: Lane> Input<'a, T> {
 
 /// One matrix of an input, or a block of one.
 #[derive(Clone, Copy)]
-pub(crate) struct Operand<'a, T> {
+pub(crate) struct Operand<'a, T: Lane> {
     pub storage: Storage<'a, T>,
     pub window: Window,
 }
 
-impl<'a, T: Copy> From<Matrix<'a, T>> for Operand<'a, T> {
+impl<'a, T: Lane> From<Matrix<'a, T>> for Operand<'a, T> {
     #[inline]
     fn from(matrix: Matrix<'a, T>) -> Self {
         Self { storage: Storage::Slice(matrix.data()), window: matrix.window() }
@@ -84,6 +111,32 @@ impl<'a, T: Lane> Operand<'a, T> {
         match self.storage {
             Storage::Slice(data) => Some(Matrix::new(data, self.window)),
             Storage::Source(_) => None,
+        }
+    }
+
+    #[inline]
+    pub fn values(&self) -> Values {
+        match self.storage {
+            Storage::Slice(_) => Values::Ordinary,
+            Storage::Source(source) => source.values(),
+        }
+    }
+
+    /// The memory that reading the matrix will touch.
+    #[inline]
+    pub fn ahead(&self) -> Ahead {
+        match self.storage {
+            Storage::Slice(data) => Plain(data).ahead(self.window),
+            Storage::Source(source) => source.ahead(self.window),
+        }
+    }
+
+    /// `out += left · self`, for a matrix whose lines in that form are dense.
+    pub fn add_thin(self, form: Thin, left: Matrix<T>, out: MatrixMut<T>) {
+        let lines = if form == Thin::Dots { self.window.transposed() } else { self.window };
+        match self.storage {
+            Storage::Slice(data) => add_decoded(form, left, (Plain(data), lines), out),
+            Storage::Source(source) => source.add_thin(form, left, lines, out),
         }
     }
 
@@ -144,24 +197,6 @@ impl<'a, T: Lane> Operand<'a, T> {
     }
 }
 
-/// A view of a dtype narrower than `T` is widened as it is read.
-impl<T: Lane> Source<T> for AnyView<'_> {
-    fn fill(&self, window: Window, mut out: MatrixMut<T>) {
-        with_element!(self.dtype(), E => if const { is_widened::<E, T>() } {
-            let matrix = Matrix::<E>::new(cast_bytes(self.bytes()), window);
-            for row in 0..window.shape[0] {
-                if window.has_dense_rows() {
-                    convert(matrix.row(row), out.row(row));
-                } else {
-                    (0..).zip(out.row(row)).for_each(|(column, value)| *value = matrix.get(row, column).cast());
-                }
-            }
-        } else {
-            unreachable!("{} is not widened to {}", self.dtype(), T::DTYPE)
-        })
-    }
-}
-
 /// The type that products of `dtype` are summed in. Wrapping makes signedness irrelevant.
 pub(super) const fn summed_in(dtype: DType) -> DType {
     match dtype {
@@ -169,31 +204,5 @@ pub(super) const fn summed_in(dtype: DType) -> DType {
         DType::I64 | DType::U64 => DType::I64,
         _ if dtype.is_float() => DType::F32,
         _ => DType::I32,
-    }
-}
-
-/// Whether `E` is narrower than `T`, and summed in it.
-pub(super) const fn is_widened<E: Element, T: Lane>() -> bool {
-    size_of::<E>() < size_of::<T>() && summed_in(E::DTYPE) as u8 == T::DTYPE as u8
-}
-
-/// Converts between a narrow type and the type that it is summed in, either way.
-pub(super) fn convert<A: Element, B: Element>(from: &[A], to: &mut [B]) {
-    use bytemuck::{cast_slice, cast_slice_mut};
-    match (A::DTYPE, B::DTYPE) {
-        (DType::F16, DType::F32) => cast_slice::<A, f16>(from).convert_to_f32_slice(cast_slice_mut(to)),
-        (DType::F32, DType::F16) => cast_slice_mut::<B, f16>(to).convert_from_f32_slice(cast_slice(from)),
-        _ => vectorized(
-            #[inline(always)]
-            || {
-                for (to, &from) in to.iter_mut().zip(from) {
-                    *to = match (A::DTYPE, B::DTYPE) {
-                        (DType::BF16, DType::F32) => bytemuck::cast(u32::from(bytemuck::cast::<A, u16>(from)) << 16),
-                        (DType::F32, DType::BF16) => bytemuck::cast(bf16::from_f32(bytemuck::cast(from))),
-                        _ => from.cast(),
-                    };
-                }
-            },
-        ),
     }
 }

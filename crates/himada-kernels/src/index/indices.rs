@@ -39,7 +39,7 @@ pub(crate) fn read_indices(indices: &AnyView) -> Vec<i128> {
 }
 
 /// Checks that every index lies in `0..size`.
-pub(super) fn check(indices: &AnyView, size: usize) -> Result<()> {
+pub(crate) fn check(indices: &AnyView, size: usize) -> Result<()> {
     let (layout, largest) = (indices.layout(), largest(indices.dtype())?);
     if layout.is_empty() || size > 0 && !any_above(indices, largest.min(size as u64 - 1)) {
         return Ok(());

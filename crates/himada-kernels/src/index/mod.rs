@@ -8,7 +8,7 @@ mod nonzero;
 mod picks;
 mod runs;
 
-pub(crate) use indices::{IndexSink, check_index_dtype, read_indices};
+pub(crate) use indices::{IndexSink, check as check_indices, check_index_dtype, read_indices};
 pub use nonzero::Nonzero;
 
 use crate::threads::SharedSlice;

@@ -3,10 +3,10 @@
 use bytemuck::Pod;
 
 use super::Tier;
-use crate::Element;
+use crate::number::Number;
 
 /// A type that sums of products are computed in. Integers wrap.
-pub trait Lane: Element + Default {
+pub(crate) trait Lane: Number + Default {
     /// A vector of this type.
     type Vector<S: Tier>: Pod;
 
@@ -27,16 +27,10 @@ pub trait Lane: Element + Default {
 
     /// The sum of the lanes.
     fn total<S: Tier>(simd: S, vector: Self::Vector<S>) -> Self;
-
-    /// `self + other`.
-    fn plus(self, other: Self) -> Self;
-
-    /// `self * other`.
-    fn times(self, other: Self) -> Self;
 }
 
 macro_rules! lanes {
-    ($($type:ty: $vector:ident, $splat:ident, $add:ident, $plus:path, $times:path,
+    ($($type:ty: $vector:ident, $splat:ident, $add:ident,
         |$simd:ident, $a:ident, $b:ident, $sum:ident| $mul_add:expr, $total:expr;)*) => {$(
         impl Lane for $type {
             type Vector<S: Tier> = S::$vector;
@@ -60,28 +54,18 @@ macro_rules! lanes {
             fn total<S: Tier>($simd: S, $a: S::$vector) -> Self {
                 $total
             }
-
-            #[inline(always)]
-            fn plus(self, other: Self) -> Self {
-                $plus(self, other)
-            }
-
-            #[inline(always)]
-            fn times(self, other: Self) -> Self {
-                $times(self, other)
-            }
         }
     )*};
 }
 
 lanes! {
-    f32: f32s, splat_f32s, add_f32s, std::ops::Add::add, std::ops::Mul::mul,
+    f32: f32s, splat_f32s, add_f32s,
         |simd, a, b, sum| simd.mul_add_e_f32s(a, b, sum), simd.reduce_sum_f32s(a);
-    f64: f64s, splat_f64s, add_f64s, std::ops::Add::add, std::ops::Mul::mul,
+    f64: f64s, splat_f64s, add_f64s,
         |simd, a, b, sum| simd.mul_add_e_f64s(a, b, sum), simd.reduce_sum_f64s(a);
-    i32: i32s, splat_i32s, add_i32s, i32::wrapping_add, i32::wrapping_mul,
+    i32: i32s, splat_i32s, add_i32s,
         |simd, a, b, sum| simd.add_i32s(simd.mul_i32s(a, b), sum), fold_lanes(simd, a);
-    i64: i64s, splat_i64s, add_i64s, i64::wrapping_add, i64::wrapping_mul,
+    i64: i64s, splat_i64s, add_i64s,
         |simd, a, b, sum| simd.add_i64s(simd.mul_i64s(a, b), sum), fold_lanes(simd, a);
 }
 

@@ -4,20 +4,24 @@
 //! instructions only where it is inlined into [`dispatch`], so every function and closure that it
 //! calls on vectors must be `#[inline(always)]`. One that is not still gives right results, slowly.
 
+mod groups;
 mod lane;
 mod real;
 mod square;
 mod transpose;
 mod vector;
+mod widen;
 
 use himada_core::{Isa, config};
 use pulp::Simd;
 
-pub use lane::Lane;
+pub(crate) use groups::{add_groups, group_size, has_groups};
+pub(crate) use lane::Lane;
 pub(crate) use real::{Real, Reals};
 pub use square::{SquareRow, transpose_square};
 pub(crate) use transpose::{SQUARE, prefetch, transpose_block};
 pub use vector::{F32s, Mask, U32s};
+pub(crate) use widen::{Widen, load_codes};
 
 /// An instruction-set tier: pulp's operations, and those that pulp lacks.
 pub trait Tier: Simd {

@@ -9,6 +9,11 @@ impl Tensor {
     /// The elements that `indices` picks. An embedding is [`Indexing::Slices`] of axis 0.
     pub fn gather(self, indexing: Indexing, indices: Self) -> Result<Self> {
         let shape = indexing.picked_shape(self.layout(), indices.shape())?;
+        if indexing == Indexing::Slices(0)
+            && let Some(rows) = self.gather_packed_rows(&indices, &shape)
+        {
+            return rows;
+        }
         let order: Dims = match indexing {
             Indexing::Elements(_) => indices.layout().natural_order(),
             Indexing::Slices(_) if indices.rank() == 1 => self.layout().natural_order(),

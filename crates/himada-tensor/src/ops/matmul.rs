@@ -2,10 +2,11 @@
 //!
 //! All are one call of the matrix engine, made lazily so that the elementwise ops that follow can be its epilogue.
 
-use himada_kernels::gemm::{matmul_fused, matmul_shape};
+use himada_kernels::gemm::{Factor, matmul_factors, matmul_fused, matmul_shape};
 use himada_kernels::{Dims, Epilogue};
 
 use crate::graph::Producer;
+use crate::quant::Dequantize;
 use crate::{AnyView, AnyViewMut, DType, Error, Layout, Result, Tensor};
 
 /// Its inputs are the left and the right operand, and perhaps a bias.
@@ -14,6 +15,23 @@ struct Product;
 impl Producer for Product {
     fn run(&self, inputs: &[AnyView], out: AnyViewMut, epilogue: Option<&dyn Epilogue>) -> Result<()> {
         matmul_fused(&inputs[0], &inputs[1], inputs.get(2), out, epilogue)
+    }
+}
+
+/// A product in which an operand with a layout here is read from its packed form. Such an operand
+/// is two inputs: its codes and its scales.
+struct PackedProduct([Option<(Dequantize, Layout)>; 2]);
+
+impl Producer for PackedProduct {
+    fn run(&self, mut inputs: &[AnyView], out: AnyViewMut, epilogue: Option<&dyn Epilogue>) -> Result<()> {
+        let [left, right] = self.0.each_ref().map(|packed| -> Result<Factor> {
+            let own = inputs.split_off(..1 + usize::from(packed.is_some())).expect("each operand has its inputs");
+            match packed {
+                Some((dequantize, layout)) => Ok(Factor::Quantized(dequantize.values(own)?, layout.clone())),
+                None => Ok(Factor::Plain(own[0].clone())),
+            }
+        });
+        matmul_factors(&left?, &right?, inputs.first(), out, epilogue)
     }
 }
 
@@ -79,7 +97,21 @@ impl Tensor {
             return Err(Error::Unsupported(dtype));
         }
         let layout = product_layout(self.layout(), right.layout())?;
-        Self::produce(dtype, layout, [self, right].into_iter().chain(bias), Product)
+        let packed = [&self, &right].map(Self::packed_form);
+        if packed.iter().all(Option::is_none) {
+            return Self::produce(dtype, layout, [self, right].into_iter().chain(bias), Product);
+        }
+        let (mut inputs, mut sides) = (Vec::new(), [None, None]);
+        for ((operand, packed), side) in [self, right].into_iter().zip(packed).zip(&mut sides) {
+            match packed {
+                Some((dequantize, parts)) => {
+                    inputs.extend(parts);
+                    *side = Some((dequantize, operand.layout().clone()));
+                }
+                None => inputs.push(operand),
+            }
+        }
+        Self::produce(dtype, layout, inputs.into_iter().chain(bias), PackedProduct(sides))
     }
 }
 

@@ -8,6 +8,7 @@ mod dequantize;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use dequantize::Dequantize;
 pub use himada_kernels::quant::Width;
 use himada_kernels::{merge_axes, quant, threads};
 

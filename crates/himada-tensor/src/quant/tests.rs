@@ -1,7 +1,9 @@
 //! Quantized tensors against plain loops, and against the same ops on their dequantized values.
 
+use himada_kernels::index::Indexing;
+
 use super::{Format, QuantizedTensor, Width};
-use crate::{BinaryOp, DType, Layout, Result, Tensor};
+use crate::{BinaryOp, DType, Error, Layout, Result, Tensor};
 
 const SHAPE: [usize; 2] = [6, 8];
 
@@ -100,5 +102,32 @@ fn zeros_stay_zeros_and_misfits_are_refused() -> Result<()> {
     assert!(QuantizedTensor::calibrated(zeros(6)?, format).is_err());
     assert!(QuantizedTensor::with_scales(zeros(8)?, zeros(3)?, format).is_err());
     assert!(quantized(format).edit(|layout| layout.swap(0, 1))?.scales(format).is_err());
+    Ok(())
+}
+
+#[test]
+fn products_and_embeddings_read_the_packed_form() -> Result<()> {
+    let indices = Tensor::from_slice(&[5i64, 0, 5, 2], &[2, 2])?;
+    for (format, dtype) in formats().flat_map(|format| [DType::F32, DType::BF16].map(|dtype| (format, dtype))) {
+        let x = Tensor::from_slice(&values()[..18], &[3, 6])?.cast(dtype)?;
+        let bias = Tensor::from_slice(&values()[..8], &[8])?.cast(dtype)?;
+        let transposed = |weight: Tensor| weight.edit(|layout| layout.swap(0, 1));
+        let ops: [&dyn Fn(Tensor) -> Result<Tensor>; 4] = [
+            &|weight| x.clone().linear(weight, Some(bias.clone())),
+            &|weight| weight.clone().matmul(transposed(weight)?),
+            &|weight| weight.gather(Indexing::Slices(0), indices.clone()),
+            &|weight| transposed(weight)?.gather(Indexing::Slices(0), indices.clone()),
+        ];
+        for op in ops {
+            let weight = quantized(format).dequantize(dtype)?;
+            let from_packed = op(weight.clone())?.cast(DType::F32)?.to_vec::<f32>()?;
+            assert!(weight.packed_form().is_some(), "{format:?} was expanded");
+            weight.view()?;
+            assert!(weight.packed_form().is_none());
+            assert_eq!(from_packed, op(weight)?.cast(DType::F32)?.to_vec::<f32>()?, "{format:?} as {dtype}");
+        }
+        let beyond = quantized(format).dequantize(dtype)?.gather(Indexing::Slices(0), Tensor::from_slice(&[6], &[1])?);
+        assert_eq!(beyond.unwrap_err(), Error::Index { index: 6, size: 6 });
+    }
     Ok(())
 }

@@ -1,15 +1,19 @@
 //! The matrix engine, against three plain loops.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod formats;
+mod mma;
+#[path = "../common/tiers.rs"]
+mod tiers;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::process::Command;
 use std::sync::Mutex;
 
 use common::{offset_of, random_layout};
 use half::{bf16, f16};
 use himada_core::Isa;
-use himada_kernels::gemm::{matmul_fused, matmul_shape};
+use himada_kernels::gemm::{Multiplicand, matmul_fused, matmul_shape};
 use himada_kernels::{
     AnyView, AnyViewMut, DType, Element, Epilogue, Error, Layout, View, ViewMut, dot, matmul, with_element,
 };
@@ -125,6 +129,8 @@ fn products_are_exact_across_blocks_parts_and_thin_paths() {
         [20, 2100, 20],
         [1, 70_000, 1],
         [1, 1030, 600],
+        [50, 67, 83],
+        [49, 601, 48],
     ];
     for [m, k, n] in shapes {
         for dtype in [DType::F32, DType::F32, DType::F32, DType::F32, DType::F64, DType::BF16, DType::I8] {
@@ -154,8 +160,9 @@ fn batch_axes_broadcast_both_ways() {
     }
 }
 
-fn product(left: &[f32], right: &[f32], [m, k, n]: [usize; 3]) -> Vec<f32> {
-    let mut out = vec![f32::NAN; m * n];
+fn product<T: Multiplicand>(left: &[T], right: &[T], [m, k, n]: [usize; 3]) -> Vec<T> {
+    // All ones is a NaN, which would spread if the output were read.
+    let mut out = vec![bytemuck::pod_read_unaligned(&[0xff; 8][..size_of::<T>()]); m * n];
     let [left, right] = [(left, [m, k]), (right, [k, n])].map(|(data, shape)| View::contiguous(data, &shape).unwrap());
     matmul(left, right, ViewMut::contiguous(&mut out, &[m, n]).unwrap()).unwrap();
     out
@@ -186,7 +193,7 @@ fn halves_are_summed_in_f32_and_integers_wrap() {
 #[test]
 fn a_value_that_is_not_finite_reaches_only_its_row_and_column() {
     let [m, k, n] = [9, 5, 11];
-    let (mut left, mut right) = (vec![0.0; m * k], vec![1.0; k * n]);
+    let (mut left, mut right) = (vec![0.0f32; m * k], vec![1.0; k * n]);
     (left[2 * k], right[n]) = (f32::NAN, f32::INFINITY);
     for (position, value) in product(&left, &right, [m, k, n]).into_iter().enumerate() {
         assert_eq!(value.is_nan(), position / n == 2 || position % n == 0);
@@ -211,7 +218,13 @@ fn operands_that_do_not_fit_are_refused() {
         assert!(matches!(refused, Err(Error::ShapeMismatch { .. })), "{refused:?}");
     }
     let one = || View::contiguous(&[1f32], &[1, 1]).unwrap();
-    let mixed = matmul(one(), one(), ViewMut::contiguous(&mut [0f64], &[1, 1]).unwrap());
+    let mixed = matmul_fused(
+        &one().into(),
+        &one().into(),
+        None,
+        ViewMut::contiguous(&mut [0f64], &[1, 1]).unwrap().into(),
+        None,
+    );
     assert_eq!(mixed, Err(Error::DTypeMismatch(DType::F32, DType::F64)));
 }
 
@@ -234,17 +247,15 @@ fn rounded_products_are_near_the_exact_ones() {
 
 #[test]
 fn every_tier_is_right_and_the_thread_count_changes_no_bit() {
+    tiers::rerun_on_every_tier("rounded_products");
+}
+
+/// Small whole numbers are the same in bf16, and the MMA API does its own rounding.
+#[test]
+fn every_tier_is_right_in_mixed_precision() {
     for isa in Isa::available() {
-        let digests = [("1", "rounded_products"), ("2", "rounded_products"), ("5", "")].map(|(threads, filter)| {
-            let output = Command::new(std::env::current_exe().unwrap())
-                .args([filter, "--show-output", "--skip", "every_tier"])
-                .envs([("HIMADA_ISA", isa.name()), ("HIMADA_THREADS", threads)])
-                .output()
-                .unwrap();
-            let text = String::from_utf8(output.stdout).unwrap();
-            assert!(output.status.success(), "{isa:?} with {threads} threads: {text}");
-            text.lines().find(|line| line.starts_with("digest")).unwrap().to_owned()
-        });
-        assert!(digests.iter().all(|digest| *digest == digests[0]), "{isa:?}: {digests:?}");
+        for filter in ["exact_across", "precision_allows", "mma::"] {
+            tiers::rerun(filter, &[("HIMADA_ISA", isa.name()), ("HIMADA_PRECISION", "bf16")]);
+        }
     }
 }

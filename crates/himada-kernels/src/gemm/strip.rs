@@ -1,0 +1,160 @@
+//! The loop over the strips of one block, and the checks that make the tile safe to call.
+//!
+//! A strip of the left operand stays in L1 while the right operand's panels stream past it from L2.
+
+use super::ahead::Ahead;
+use super::matrix::{Matrix, MatrixMut, Window};
+use super::pack::packed_len;
+use super::tile::{HEIGHT, Strip, TileShape, next_height};
+use crate::simd::{Kernel, Lane, Tier, dispatch, has_groups};
+
+/// A right operand as the tile reads it: groups of [`TileShape::width`] columns whose rows are dense,
+/// and can be read in whole vectors.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Panels<'a, T> {
+    /// Starts at the first panel, and has its strides.
+    first: Matrix<'a, T>,
+    columns: usize,
+    panel_stride: usize,
+}
+
+impl<'a, T: Lane> Panels<'a, T> {
+    /// The matrix whose element `[k, j]` is `data[(j / width * depth + k) * width + j % width]`.
+    pub fn packed(data: &'a [T], shape: [usize; 2]) -> Self {
+        let tile = TileShape::of::<T>();
+        Self::spaced(data, shape, tile, shape[0] * tile.width)
+    }
+
+    /// The same, with the panels `panel_stride` apart. `tile` must be the configured tier's.
+    #[inline]
+    pub fn spaced(data: &'a [T], [depth, columns]: [usize; 2], tile: TileShape, panel_stride: usize) -> Self {
+        let last = columns.div_ceil(tile.width).checked_sub(1);
+        assert!(last.is_none_or(|last| last * panel_stride + depth * tile.width <= data.len()));
+        Self { first: Matrix::row_major(data, [depth, 0], tile.width), columns, panel_stride }
+    }
+
+    /// `matrix` where it lies, if its rows are dense and its slice has room for their last vectors.
+    #[inline]
+    pub fn in_place(matrix: Matrix<'a, T>, tile: TileShape) -> Option<Self> {
+        let (window, [depth, columns]) = (matrix.window(), matrix.shape());
+        let read =
+            Window { shape: [depth, columns.next_multiple_of(tile.lanes)], strides: [window.strides[0], 1], ..window };
+        let panels = Self { first: matrix, columns, panel_stride: tile.width };
+        (window.has_dense_rows() && read.fits(matrix.data().len())).then_some(panels)
+    }
+
+    pub fn shape(&self) -> [usize; 2] {
+        [self.first.shape()[0], self.columns]
+    }
+}
+
+/// What a product is added to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Start<M> {
+    /// Nothing: the output is not read.
+    Zero,
+    /// What the output holds.
+    Output,
+    /// A matrix of the output's shape.
+    From(M),
+}
+
+/// `out = start + left · right`, with no blocking and no packing. A matrix in `start` must have dense rows.
+pub(crate) fn multiply_panels<T: Lane>(left: Matrix<T>, right: Panels<T>, start: Start<Matrix<T>>, out: MatrixMut<T>) {
+    // SAFETY: every CPU has groups of one.
+    unsafe { multiply_block::<T, 1>(left, right, start, out, &mut Chores::default()) };
+}
+
+/// Data movement that the tiles do on the side, while their multipliers are busy.
+#[derive(Default)]
+pub(super) struct Chores<'a, T> {
+    /// Each tile takes a step of each.
+    pub ahead: [Ahead; 2],
+    /// Where to pack the right operand as it is read. The block must be one strip of full height.
+    pub pack_to: Option<&'a mut [T]>,
+}
+
+/// [`multiply_panels`], with chores, for operands whose elements are groups of `GROUP` values.
+///
+/// # Safety
+/// [`group_size`](crate::simd::group_size) must have offered the group.
+pub(super) unsafe fn multiply_block<T: Lane, const GROUP: usize>(
+    left: Matrix<T>,
+    right: Panels<T>,
+    start: Start<Matrix<T>>,
+    out: MatrixMut<T>,
+    chores: &mut Chores<T>,
+) {
+    let [rows, columns] = out.shape();
+    let pack_to = chores.pack_to.take().map(|buffer| {
+        assert!(rows == HEIGHT && buffer.len() >= packed_len::<T>(right.shape()));
+        buffer.as_mut_ptr()
+    });
+    assert!(left.shape()[0] == rows && right.shape() == [left.shape()[1], columns]);
+    if let Start::From(addend) = start {
+        assert!(addend.shape() == out.shape() && addend.window().has_dense_rows());
+    }
+    dispatch(Block::<T, GROUP> { left, right, start, out, ahead: &mut chores.ahead, pack_to });
+}
+
+struct Block<'a, T, const GROUP: usize> {
+    left: Matrix<'a, T>,
+    right: Panels<'a, T>,
+    start: Start<Matrix<'a, T>>,
+    out: MatrixMut<'a, T>,
+    ahead: &'a mut [Ahead; 2],
+    pack_to: Option<*mut T>,
+}
+
+impl<T: Lane, const GROUP: usize> Kernel for Block<'_, T, GROUP> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Tier>(mut self, simd: S) {
+        if const { GROUP > 1 && !has_groups::<S, T>(GROUP) } {
+            unreachable!("this tier has no such groups");
+        }
+        let (TileShape { lanes, width }, [rows, columns]) = (TileShape::on::<S, T>(), self.out.shape());
+        let (whole, rest) = (columns / width, columns % width);
+        let mut row = 0;
+        while row < rows {
+            let height = next_height::<T, GROUP>(rows - row);
+            let out = (self.out.pointer(row, 0), self.out.stride());
+            let mut strip = Strip::<T, GROUP> {
+                depth: self.left.shape()[1],
+                left: (self.left.pointer(row, 0), self.left.window().strides),
+                right: (self.right.first.pointer(0, 0), self.right.first.window().strides[0]),
+                panel_stride: self.right.panel_stride,
+                panels: whole,
+                addend: match self.start {
+                    Start::Zero => None,
+                    Start::Output => Some((out.0.cast_const(), out.1)),
+                    Start::From(addend) => Some((addend.pointer(row, 0), addend.window().strides[0])),
+                },
+                out,
+                ahead: self.ahead,
+                pack_to: self.pack_to,
+            };
+            if whole > 0 {
+                // SAFETY: the shapes agree, so these rows of the whole panels lie in all four matrices.
+                unsafe { strip.run(simd, height, width / lanes) };
+            }
+            if rest > 0 {
+                strip.right.0 = strip.right.0.wrapping_add(whole * strip.panel_stride);
+                strip.addend = strip.addend.map(|(start, stride)| (start.wrapping_add(whole * width), stride));
+                strip.out.0 = strip.out.0.wrapping_add(whole * width);
+                strip.pack_to = strip.pack_to.map(|start| start.wrapping_add(whole * width * strip.depth));
+                strip.panels = 1;
+                // SAFETY: as above, and panels can be read up to the end of their last vector.
+                unsafe {
+                    if rest % lanes == 0 {
+                        strip.run(simd, height, rest / lanes);
+                    } else {
+                        strip.run_ragged(simd, height, rest);
+                    }
+                }
+            }
+            row += height;
+        }
+    }
+}
