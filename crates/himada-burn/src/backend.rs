@@ -1,11 +1,12 @@
 //! The backend type and its device.
 
 use burn_backend::ops::TransactionOps;
-use burn_backend::{Backend, BackendTypes, DType, DTypeUsage, DTypeUsageSet, DeviceId, DeviceOps, ExecutionError};
+use burn_backend::{Backend, DType, DTypeUsage, DTypeUsageSet, DeviceId, ExecutionError};
 use burn_std::device::Device;
 
 use crate::data::execution_error;
-use crate::{HimadaQuantizedTensor, HimadaTensor, version};
+use crate::scheme::quant_format;
+use crate::version;
 
 /// The CPU backend. Floats are f32 and integers i32, unless a tensor or the device's settings say otherwise.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,20 +26,9 @@ impl Device for HimadaDevice {
     }
 }
 
-impl DeviceOps for HimadaDevice {}
-
-impl BackendTypes for HimadaBackend {
-    type Device = HimadaDevice;
-    type FloatTensorPrimitive = HimadaTensor;
-    type FloatElem = f32;
-    type IntTensorPrimitive = HimadaTensor;
-    type IntElem = i32;
-    type BoolTensorPrimitive = HimadaTensor;
-    type BoolElem = bool;
-    type QuantizedTensorPrimitive = HimadaQuantizedTensor;
-}
-
 impl Backend for HimadaBackend {
+    version::particular!(Backend);
+
     fn name(_: &HimadaDevice) -> String {
         "himada".into()
     }
@@ -58,7 +48,7 @@ impl Backend for HimadaBackend {
     fn dtype_usage(_: &HimadaDevice, dtype: DType) -> DTypeUsageSet {
         match dtype {
             // Arithmetic on quantized tensors is done in floats.
-            DType::QFloat(scheme) if version::quant_format(&scheme).is_ok() => DTypeUsage::Storage.into(),
+            DType::QFloat(scheme) if quant_format(&scheme).is_ok() => DTypeUsage::Storage.into(),
             DType::QFloat(_) => DTypeUsageSet::empty(),
             _ => DTypeUsage::general(),
         }

@@ -3,20 +3,18 @@
 use std::ops::Range;
 
 use burn_backend::ops::{
-    AttentionModuleOptions, DeformConv2dBackward, DeformConvOptions, GridSampleOptions, GridSamplePaddingMode,
-    InterpolateMode, InterpolateOptions, MaxPool1dBackward, MaxPool1dWithIndices, MaxPool2dBackward,
-    MaxPool2dWithIndices, UnfoldOptions,
+    AttentionModuleOptions, ConvTransposeOptions, DeformConvOptions, GridSampleOptions, GridSamplePaddingMode,
+    InterpolateOptions, UnfoldOptions,
 };
 use burn_backend::quantization::QuantScheme;
 use burn_backend::tensor::IndexingUpdateOp;
 use burn_backend::{BoolDType, Distribution, FloatDType, IntDType, Scalar, Shape, Slice};
 use himada_tensor::quant::{Format, QuantizedTensor};
-use himada_tensor::{
-    self as himada, AttentionOptions, DeformConv, DeformOptions, Filter, Padding, Result, Sampling, Tensor, Update,
-};
+use himada_tensor::{self as himada, AttentionOptions, DeformOptions, Padding, Result, Sampling, Tensor, Update};
 
+use crate::scheme::quant_format;
 use crate::tensor::Tags;
-use crate::{HimadaBackend, HimadaDevice, HimadaQuantizedTensor, HimadaTensor, version};
+use crate::{HimadaDevice, HimadaQuantizedTensor, HimadaTensor, version};
 
 /// What an op's arguments say about its results. A later argument, such as an output dtype, overrides an earlier one.
 #[derive(Default)]
@@ -75,7 +73,7 @@ lower! {
     };
     &QuantScheme => Result<Format> = |scheme, context| {
         context.scheme = *scheme;
-        version::quant_format(scheme)
+        quant_format(scheme)
     };
     FloatDType => himada::DType = |dtype, context| context.tags.absorb(dtype.into());
     IntDType => himada::DType = |dtype, context| context.tags.absorb(dtype.into());
@@ -100,12 +98,6 @@ lower! {
         IndexingUpdateOp::Min => Update::Min,
         IndexingUpdateOp::Max => Update::Max,
     };
-    InterpolateMode => Filter = |mode, _| match mode {
-        InterpolateMode::Nearest => Filter::Nearest,
-        InterpolateMode::Bilinear => Filter::Bilinear,
-        InterpolateMode::Bicubic => Filter::Bicubic,
-        InterpolateMode::Lanczos3 => Filter::Lanczos3,
-    };
     InterpolateOptions => Sampling = |options, context| {
         Sampling { filter: options.mode.lower(context), align_corners: options.align_corners }
     };
@@ -123,6 +115,14 @@ lower! {
     DeformConvOptions<2> => DeformOptions = |DeformConvOptions { stride, padding, dilation, weight_groups, offset_groups }, _| {
         DeformOptions { stride, padding, dilation, weight_groups, offset_groups }
     };
+}
+
+impl<const N: usize> Lower for ConvTransposeOptions<N> {
+    type Lowered = himada::ConvOptions;
+
+    fn lower(self, _: &mut Context) -> Self::Lowered {
+        himada::ConvOptions::new(&self.stride, &self.padding, &self.dilation, self.groups).transpose(&self.padding_out)
+    }
 }
 
 impl<T: Lower> Lower for Option<T> {
@@ -153,7 +153,7 @@ impl Raise<Tensor> for HimadaTensor {
 
 impl Raise<QuantizedTensor> for HimadaQuantizedTensor {
     fn raise(tensor: QuantizedTensor, context: &Context) -> Self {
-        Self { scheme: version::with_blocks(context.scheme, tensor.format().block_len), tensor: Box::new(tensor) }
+        Self { scheme: version::fitted(context.scheme, &tensor), tensor: Box::new(tensor) }
     }
 }
 
@@ -166,25 +166,18 @@ impl<T, U, A: Raise<T>, B: Raise<U>> Raise<(T, U)> for (A, B) {
 /// One [`Raise`] impl for each of Burn's structs of results, whose fields come in the order given.
 macro_rules! results {
     ($($name:ident { $($field:ident),* } = $parts:pat => $from:ty;)*) => {$(
-        impl Raise<$from> for $name<HimadaBackend> {
-            fn raise($parts: $from, context: &Context) -> Self {
-                Self { $($field: Raise::raise($field, context)),* }
+        impl $crate::convert::Raise<$from> for $name<$crate::HimadaBackend> {
+            fn raise($parts: $from, context: &$crate::convert::Context) -> Self {
+                Self { $($field: $crate::convert::Raise::raise($field, context)),* }
             }
         }
     )*};
 }
 
+pub(crate) use results;
+
 impl<T, A: Raise<T>> Raise<Option<T>> for Option<A> {
     fn raise(value: Option<T>, context: &Context) -> Self {
         value.map(|value| A::raise(value, context))
     }
-}
-
-results! {
-    MaxPool1dWithIndices { output, indices } = (output, indices) => (Tensor, Tensor);
-    MaxPool2dWithIndices { output, indices } = (output, indices) => (Tensor, Tensor);
-    MaxPool1dBackward { x_grad } = x_grad => Tensor;
-    MaxPool2dBackward { x_grad } = x_grad => Tensor;
-    DeformConv2dBackward { x_grad, offset_grad, weight_grad, mask_grad, bias_grad } =
-        DeformConv { input: x_grad, offset: offset_grad, weight: weight_grad, mask: mask_grad, bias: bias_grad, .. } => DeformConv;
 }

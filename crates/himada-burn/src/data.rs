@@ -1,25 +1,30 @@
 //! Tensors from Burn's `TensorData`, whose bytes they adopt, and back.
 
 use burn_backend::quantization::{QuantScheme, QuantStore};
-use burn_backend::{BoolStore, Bytes, DType, ExecutionError, TensorData, TensorMetadata};
+use burn_backend::{BoolStore, Bytes, DType, ExecutionError, Shape, TensorData, TensorMetadata};
 use himada_tensor::quant::{QuantizedTensor, Width};
 use himada_tensor::{self as himada, Error, Layout, Result, Tensor};
 
 use crate::convert::lower;
+use crate::scheme::quant_format;
 use crate::{HimadaQuantizedTensor, HimadaTensor, version};
 
 /// Data whose dtype has been noted, and which is not yet checked.
 pub(crate) struct Incoming {
-    data: TensorData,
+    bytes: Bytes,
+    shape: Shape,
+    /// Burn's name for `dtype`.
+    name: DType,
     dtype: himada::DType,
 }
 
 lower! {
     TensorData => Incoming = |data, context| {
-        if let DType::QFloat(scheme) = data.dtype {
+        let (bytes, shape, name) = version::into_parts(data);
+        if let DType::QFloat(scheme) = name {
             context.scheme = scheme;
         }
-        Incoming { dtype: context.tags.absorb(data.dtype), data }
+        Incoming { bytes, shape, name, dtype: context.tags.absorb(name) }
     };
 }
 
@@ -40,23 +45,21 @@ impl Incoming {
         fits: fn(himada::DType) -> bool,
         fallback: impl FnOnce() -> himada::DType,
     ) -> Result<Tensor> {
-        let tensor = match self.data.dtype {
+        let tensor = match self.name {
             DType::QFloat(_) => self.into_quantized()?.dequantize(himada::DType::F32)?,
             // A file may hold any nonzero word for true, and the cast makes it 1.
-            DType::Bool(store) => {
-                Tensor::from_bytes(self.data.bytes, bool_word(store), &self.data.shape)?.cast(self.dtype)?
-            }
-            _ => Tensor::from_bytes(self.data.bytes, self.dtype, &self.data.shape)?,
+            DType::Bool(store) => Tensor::from_bytes(self.bytes, bool_word(store), &self.shape)?.cast(self.dtype)?,
+            _ => Tensor::from_bytes(self.bytes, self.dtype, &self.shape)?,
         };
         if fits(tensor.dtype()) { Ok(tensor) } else { tensor.cast(fallback()) }
     }
 
     /// A quantized record is its codes, and then an f32 scale for each block.
     pub fn into_quantized(self) -> Result<QuantizedTensor> {
-        let TensorData { bytes, shape, dtype: DType::QFloat(scheme) } = self.data else {
+        let Self { bytes, shape, name: DType::QFloat(scheme), .. } = self else {
             return Err(Error::Invalid(format!("{} data is not quantized", self.dtype)));
         };
-        let (format, len) = (version::quant_format(&scheme)?, Layout::contiguous(&shape)?.len());
+        let (format, len) = (quant_format(&scheme)?, Layout::contiguous(&shape)?.len());
         let [blocks, _] = format.blocks(len)?;
         let misfit =
             || Error::Invalid(format!("{} bytes are not a tensor of shape {shape} in {scheme:?}", bytes.len()));
@@ -98,10 +101,10 @@ impl HimadaTensor {
 
 impl HimadaQuantizedTensor {
     pub(crate) fn into_data(self) -> Result<TensorData> {
-        let format = version::quant_format(&self.scheme)?;
+        let format = quant_format(&self.scheme)?;
         let (codes, scales) = (self.tensor.codes()?.to_vec::<i8>()?, self.tensor.scales(format)?.to_vec::<f32>()?);
         if !packs_words(&self.scheme, format.width) {
-            return Ok(TensorData::quantized(codes, self.shape(), self.scheme, &scales));
+            return Ok(version::quantized_data(codes, self.shape(), self.scheme, &scales));
         }
         let packed_len = format.width.bytes(codes.len());
         let mut words = vec![0u32; packed_len.div_ceil(size_of::<u32>())];

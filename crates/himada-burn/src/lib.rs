@@ -19,7 +19,10 @@ mod backend;
 mod convert;
 mod data;
 mod forward;
+#[cfg(feature = "ir")]
+mod ir;
 mod ops;
+mod scheme;
 mod tensor;
 mod version;
 

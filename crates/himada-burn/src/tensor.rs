@@ -1,7 +1,7 @@
 //! The tensor primitives: Himada's tensors, with what only Burn needs to know about them.
 
 use burn_backend::quantization::QuantScheme;
-use burn_backend::{BoolStore, DType, QTensorPrimitive, Shape, TensorMetadata};
+use burn_backend::{BoolStore, DType, Shape, TensorMetadata};
 use himada_tensor::quant::QuantizedTensor;
 use himada_tensor::{self as himada, Tensor};
 
@@ -90,6 +90,8 @@ impl From<HimadaTensor> for Tensor {
 }
 
 impl TensorMetadata for HimadaTensor {
+    crate::version::particular!(TensorMetadata, |this| this.tensor.is_unshared());
+
     #[inline]
     fn dtype(&self) -> DType {
         self.tags.name(self.tensor.dtype())
@@ -116,17 +118,13 @@ pub struct HimadaQuantizedTensor {
 }
 
 impl TensorMetadata for HimadaQuantizedTensor {
+    crate::version::particular!(TensorMetadata, |_this| false);
+
     fn dtype(&self) -> DType {
         DType::QFloat(self.scheme)
     }
 
     fn shape(&self) -> Shape {
         self.tensor.shape().into()
-    }
-}
-
-impl QTensorPrimitive for HimadaQuantizedTensor {
-    fn scheme(&self) -> &QuantScheme {
-        &self.scheme
     }
 }

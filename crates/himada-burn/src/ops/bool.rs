@@ -6,14 +6,17 @@ use super::prelude::*;
 use super::whole;
 
 impl BoolTensorOps<Self> for HimadaBackend {
-    device_ops!(T: bool_device, bool_to_device, bool_into_data);
+    particular!(BoolTensorOps);
+    device_ops!(T: bool_to_device, bool_into_data);
     every_kind_ops!(bool, BoolDType);
-    scatter_ops!(bool, Update::Max);
 
     forward! {
         fn bool_from_data(data: TensorData, _device: &Device) -> T = data.into_tensor(|dtype| dtype == DType::Bool, || DType::Bool);
         fn bool_into_int(x: T, dtype: IntDType) -> T = x.cast(dtype);
         fn bool_into_float(x: T, dtype: FloatDType) -> T = x.cast(dtype);
+
+        fn bool_scatter_or(dim: usize, x: T, indices: T, values: T) -> T = x.scatter(Indexing::Elements(dim), indices, values, Update::Max);
+        fn bool_select_or(x: T, dim: usize, indices: T, values: T) -> T = x.scatter(Indexing::Slices(dim), indices, values, Update::Max);
 
         fn bool_not(x: T) -> T = x.invert();
         fn bool_and(x: T, y: T) -> T = x.binary(And, y);

@@ -7,7 +7,8 @@ use super::prelude::*;
 use super::{default_float, direction, with_size};
 
 impl FloatTensorOps<Self> for HimadaBackend {
-    device_ops!(T: float_device, float_to_device, float_into_data);
+    particular!(FloatTensorOps);
+    device_ops!(T: float_to_device, float_into_data);
     every_kind_ops!(float, FloatDType);
     numeric_ops!(float, FloatDType);
 

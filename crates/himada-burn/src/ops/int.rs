@@ -25,7 +25,8 @@ fn arange(range: Range<i64>, step: usize, dtype: DType) -> Result<Tensor> {
 }
 
 impl IntTensorOps<Self> for HimadaBackend {
-    device_ops!(T: int_device, int_to_device, int_into_data);
+    particular!(IntTensorOps);
+    device_ops!(T: int_to_device, int_into_data);
     every_kind_ops!(int, IntDType);
     numeric_ops!(int, IntDType);
 

@@ -29,7 +29,7 @@ mod prelude {
     pub(super) use super::shared::{device_ops, every_kind_ops, numeric_ops};
     pub(crate) use crate::data::execution_error;
     pub(crate) use crate::forward::{forward, forward_kind};
-    pub(crate) use crate::version::scatter_ops;
+    pub(crate) use crate::version::particular;
     pub(crate) use crate::{HimadaBackend, HimadaDevice as Device, HimadaTensor as T};
 }
 

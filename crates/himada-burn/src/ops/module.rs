@@ -1,5 +1,6 @@
 //! The ops behind Burn's layers, and their gradients.
 
+use burn_backend::ops::conv::calculate_pool_output_size;
 use burn_backend::ops::{
     AttentionModuleOptions, ConvOptions, ConvTransposeOptions, DeformConv2dBackward, DeformConvOptions,
     InterpolateOptions, MaxPool1dBackward, MaxPool1dWithIndices, MaxPool2dBackward, MaxPool2dWithIndices, ModuleOps,
@@ -7,9 +8,18 @@ use burn_backend::ops::{
 };
 use himada_tensor::{CtcTargets, DeformConv, PoolOptions};
 
-use super::default_int;
 use super::prelude::*;
-use crate::version::pooled_size;
+use crate::convert::results;
+use crate::version::pool_overhang;
+
+results! {
+    MaxPool1dWithIndices { output, indices } = (output, indices) => (Tensor, Tensor);
+    MaxPool2dWithIndices { output, indices } = (output, indices) => (Tensor, Tensor);
+    MaxPool1dBackward { x_grad } = x_grad => Tensor;
+    MaxPool2dBackward { x_grad } = x_grad => Tensor;
+    DeformConv2dBackward { x_grad, offset_grad, weight_grad, mask_grad, bias_grad } =
+        DeformConv { input: x_grad, offset: offset_grad, weight: weight_grad, mask: mask_grad, bias: bias_grad, .. } => DeformConv;
+}
 
 /// A convolution or a transposed one, with the gradients of its weight and its bias.
 macro_rules! conv_ops {
@@ -60,6 +70,26 @@ fn mean_window<S: Sizes>([kernel, stride, padding]: [S; 3], count_include_pad: b
     PoolOptions { count_include_pad, ..PoolOptions::new(kernel.axes(), stride.axes(), padding.axes()) }
 }
 
+/// The spatial size that Burn's own layers expect of a pooled `image`.
+fn pooled_size(image: &Tensor, window: &PoolOptions, ceil_mode: bool) -> Result<himada_kernels::Dims> {
+    let size_along = |axis: usize| {
+        let (size, kernel, stride) = (image.layout().size(2 + axis)?, window.kernel[axis], window.stride[axis]);
+        let (padding, dilation) = (window.padding[axis], window.dilation[axis]);
+        // Burn's helper checks nothing, and would overflow or divide by zero.
+        let reach = kernel.checked_sub(1).and_then(|gaps| gaps.checked_mul(dilation));
+        let room = [padding, padding, pool_overhang(stride, ceil_mode)].into_iter().try_fold(size, usize::checked_add);
+        match (reach, room) {
+            (Some(reach), Some(room)) if reach < room && stride > 0 => {
+                Ok(calculate_pool_output_size(kernel, stride, padding, dilation, size, ceil_mode))
+            }
+            _ => Err(Error::Invalid(format!(
+                "a window of {kernel} (stride {stride}, padding {padding}, dilation {dilation}) does not fit size {size}"
+            ))),
+        }
+    };
+    (0..window.kernel.len()).map(size_along).collect()
+}
+
 fn pool<R>(
     x: Tensor,
     window: PoolOptions,
@@ -70,17 +100,18 @@ fn pool<R>(
     op(x, &size, &window)
 }
 
+fn max_pool_indexed<S: Sizes>(x: Tensor, window: [S; 4], ceil: bool, dtype: DType) -> Result<(Tensor, Tensor)> {
+    let (values, indices) = pool(x, max_window(window), ceil, Tensor::max_pool_with_indices)?;
+    Ok((values, indices.cast(dtype)?))
+}
+
 /// The pooling ops whose sizes are `$s`.
 macro_rules! pool_ops {
-    ($s:ty: $max:ident, $indexed:ident -> $with_indices:ident, $max_backward:ident -> $gradient:ident,
+    ($s:ty: $max:ident, $max_backward:ident -> $gradient:ident,
      $avg:ident, $avg_backward:ident, $adaptive:ident, $adaptive_backward:ident) => {
         forward! {
             fn $max(x: T, kernel: $s, stride: $s, padding: $s, dilation: $s, ceil: bool) -> T =
                 pool(x, max_window([kernel, stride, padding, dilation]), ceil, Tensor::max_pool);
-            fn $indexed(x: T, kernel: $s, stride: $s, padding: $s, dilation: $s, ceil: bool) -> $with_indices<Self> = {
-                let (values, indices) = pool(x, max_window([kernel, stride, padding, dilation]), ceil, Tensor::max_pool_with_indices)?;
-                Ok((values, indices.cast(default_int())?))
-            };
             fn $max_backward(x: T, _kernel: $s, _stride: $s, _padding: $s, _dilation: $s, _ceil: bool, grad: T, indices: T) -> $gradient<Self> =
                 Tensor::max_pool_backward(x.shape(), grad, indices);
             fn $avg(x: T, kernel: $s, stride: $s, padding: $s, count_pad: bool, ceil: bool) -> T =
@@ -94,6 +125,7 @@ macro_rules! pool_ops {
 }
 
 impl ModuleOps<Self> for HimadaBackend {
+    particular!(ModuleOps);
     conv_ops!(ConvOptions<1>: conv1d, conv1d_weight_backward, conv1d_bias_backward);
     conv_ops!(ConvOptions<2>: conv2d, conv2d_weight_backward, conv2d_bias_backward);
     conv_ops!(ConvOptions<3>: conv3d, conv3d_weight_backward, conv3d_bias_backward);
@@ -104,11 +136,9 @@ impl ModuleOps<Self> for HimadaBackend {
     conv_input_gradients!(2: conv2d_x_backward, conv_transpose2d_x_backward);
     conv_input_gradients!(3: conv3d_x_backward, conv_transpose3d_x_backward);
 
-    pool_ops!(usize: max_pool1d, max_pool1d_with_indices -> MaxPool1dWithIndices,
-        max_pool1d_with_indices_backward -> MaxPool1dBackward,
+    pool_ops!(usize: max_pool1d, max_pool1d_with_indices_backward -> MaxPool1dBackward,
         avg_pool1d, avg_pool1d_backward, adaptive_avg_pool1d, adaptive_avg_pool1d_backward);
-    pool_ops!([usize; 2]: max_pool2d, max_pool2d_with_indices -> MaxPool2dWithIndices,
-        max_pool2d_with_indices_backward -> MaxPool2dBackward,
+    pool_ops!([usize; 2]: max_pool2d, max_pool2d_with_indices_backward -> MaxPool2dBackward,
         avg_pool2d, avg_pool2d_backward, adaptive_avg_pool2d, adaptive_avg_pool2d_backward);
 
     forward! {
@@ -140,8 +170,6 @@ impl ModuleOps<Self> for HimadaBackend {
             log_probs.ctc_loss(&CtcTargets { targets, input_lengths, target_lengths, blank });
         fn ctc_loss_backward(log_probs: T, targets: T, input_lengths: T, target_lengths: T, grad: T, blank: usize) -> T =
             log_probs.ctc_loss_backward(&CtcTargets { targets, input_lengths, target_lengths, blank }, grad);
-        fn rfft(signal: T, dim: usize, len: Option<usize>) -> (T, T) = signal.rfft(dim, len);
-        fn irfft(real: T, imaginary: T, dim: usize, len: Option<usize>) -> T = real.irfft(imaginary, dim, len);
     }
 
     fn has_ctc_loss_backward() -> bool {

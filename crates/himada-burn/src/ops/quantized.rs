@@ -49,7 +49,8 @@ fn cat(parts: Vec<QuantizedTensor>, axis: usize) -> Result<QuantizedTensor> {
 }
 
 impl QTensorOps<Self> for HimadaBackend {
-    device_ops!(Q: q_device, q_to_device, q_into_data);
+    particular!(QTensorOps);
+    device_ops!(Q: q_to_device, q_into_data);
 
     forward! {
         fn q_from_data(data: TensorData, _device: &Device) -> Q = data.into_quantized();

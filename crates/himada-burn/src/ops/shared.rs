@@ -2,12 +2,7 @@
 
 /// Moving a tensor to the one device is free, and reading it is done by the time the future exists.
 macro_rules! device_ops {
-    ($primitive:ty: $device:ident, $to_device:ident, $into_data:ident) => {
-        #[inline]
-        fn $device(_: &$primitive) -> Device {
-            Device
-        }
-
+    ($primitive:ty: $to_device:ident, $into_data:ident) => {
         #[inline]
         fn $to_device(x: $primitive, _: &Device) -> $primitive {
             x
@@ -116,7 +111,6 @@ macro_rules! numeric_ops {
             fn float_sort | int_sort (x: T, dim: usize, descending: bool) -> T =
                 super::with_size(x, dim, |x, size| x.sort(dim, super::direction(descending), size));
         }
-        scatter_ops!($kind, Update::Add);
     };
 }
 
