@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use crate::simd::{SquareRow, transpose_square};
 use crate::threads::{self, SharedSlice};
-use crate::{AnyView, AnyViewMut, Axes, Axis, DType, Error, Layout, Offsets, Result, merge_axes, with_width};
+use crate::{AnyView, AnyViewMut, Axes, Axis, DType, Dims, Error, Layout, Offsets, Result, merge_axes, with_width};
 
 /// The bytes along each side of a transposed tile: whole cache lines, and both tiles fit in L1.
 const TRANSPOSED_SIDE_BYTES: usize = 128;
@@ -23,25 +23,53 @@ const BYTES_PER_CYCLE: usize = 12;
 pub fn copy(from: &AnyView, to: AnyViewMut) -> Result<()> {
     from.check(to.dtype(), to.shape())?;
     let (to, layout) = to.into_parts();
-    if !layout.is_empty() {
+    if let Some(bytes) = small_run(from).filter(|_| layout.is_contiguous()) {
+        to[layout.offset() * from.dtype().size()..][..bytes.len()].copy_from_slice(bytes);
+    } else if !layout.is_empty() {
         // SAFETY: the layout is that of a mutable view of these bytes.
         unsafe { run(&[Plan::new(&layout, from)], to) };
     }
     Ok(())
 }
 
+/// The bytes of a row-major view that is not empty, if copying them costs less than planning to.
+fn small_run<'a>(view: &AnyView<'a>) -> Option<&'a [u8]> {
+    let (layout, width) = (view.layout(), view.dtype().size());
+    let len = layout.len() * width;
+    ((1..=TILE_BYTES).contains(&len) && layout.is_contiguous()).then(|| &view.bytes()[layout.offset() * width..][..len])
+}
+
 /// Fills `out` with `parts`, one after another along `axis`.
 pub fn concat(parts: &[AnyView], axis: usize, out: AnyViewMut) -> Result<()> {
     let (dtype, size) = (out.dtype(), out.layout().size(axis)?);
-    let ((to, layout), mut plans, mut start) = (out.into_parts(), SmallVec::<[Plan; 2]>::new(), 0);
+    let (mut shape, mut total) = (Dims::from_slice(out.shape()), 0usize);
     for part in parts {
-        let place = layout.clone().narrow(axis, start, part.layout().size(axis)?)?;
-        part.check(dtype, place.shape())?;
-        start += place.shape()[axis];
-        plans.extend((!place.is_empty()).then(|| Plan::new(&place, part)));
+        shape[axis] = part.layout().size(axis)?;
+        part.check(dtype, &shape)?;
+        total = total.saturating_add(shape[axis]);
     }
-    if start != size {
-        return Err(Error::shapes(&[start], &[size], "the parts fill the output's axis"));
+    if total != size {
+        return Err(Error::shapes(&[total], &[size], "the parts fill the output's axis"));
+    }
+    let ((to, layout), mut start) = (out.into_parts(), 0);
+    if layout.len() * dtype.size() <= TILE_BYTES
+        && layout.is_contiguous()
+        && parts.iter().all(|part| small_run(part).is_some())
+    {
+        let step = shape[axis + 1..].iter().product::<usize>() * dtype.size();
+        for (part, bytes) in parts.iter().filter_map(|part| Some((part, small_run(part)?))) {
+            let len = part.shape()[axis] * step;
+            for (row, run) in bytes.chunks(len).enumerate() {
+                to[layout.offset() * dtype.size() + row * size * step + start..][..len].copy_from_slice(run);
+            }
+            start += len;
+        }
+        return Ok(());
+    }
+    let mut plans = SmallVec::<[Plan; 2]>::new();
+    for part in parts.iter().filter(|part| !part.layout().is_empty()) {
+        plans.push(Plan::new(&layout.clone().narrow(axis, start, part.shape()[axis])?, part));
+        start += part.shape()[axis];
     }
     // SAFETY: the places are disjoint parts of a mutable view of these bytes.
     unsafe { run(&plans, to) };
@@ -86,7 +114,7 @@ impl<'a> Plan<'a> {
     fn new(to: &Layout, source: &AnyView<'a>) -> Self {
         const UNIT: Axis<2> = Axis { size: 1, strides: [1, 1] };
         let (from, dtype) = (source.layout(), source.dtype());
-        let mut outer = merge_axes([to, from], to.physical_order());
+        let mut outer = merge_axes([to, from], to.natural_order());
         let columns = outer.pop().unwrap_or(UNIT);
         let source_run = outer.iter().rposition(|axis| axis.strides[1].unsigned_abs() == 1);
         let source_run = source_run.filter(|_| columns.strides[1].unsigned_abs() > 1);

@@ -146,7 +146,8 @@ impl Layout {
     /// order for a result in which they may have grown.
     pub fn natural_order(&self) -> Dims {
         let steps = |axis: usize| self.shape[axis] != 1 && self.strides[axis] != 0;
-        let mut order: Dims = (0..self.rank()).collect();
+        let mut order = Dims::new();
+        (0..self.rank()).for_each(|axis| order.push(axis));
         // An insertion sort among the axes that step, which are few and mostly in order.
         for next in (1..self.rank()).filter(|&axis| steps(axis)) {
             let mut at = next;
@@ -187,7 +188,7 @@ impl Layout {
     /// Whether every position surely has an element of its own: each axis steps past all the smaller ones.
     pub fn is_injective(&self) -> bool {
         let mut reach = 0usize;
-        self.is_empty()
+        self.is_contiguous()
             || self.physical_order().into_iter().rev().filter(|&axis| self.shape[axis] != 1).all(|axis| {
                 let step = self.strides[axis].unsigned_abs();
                 let clears = step > reach;

@@ -2,6 +2,8 @@
 //!
 //! A view that already lies that way is used as it is. Any other goes through a pooled copy.
 
+use std::ops::{Deref, Range};
+
 use bytemuck::Pod;
 
 use crate::memory::Buffer;
@@ -9,28 +11,42 @@ use crate::view::cast_bytes;
 use crate::{AnyView, AnyViewMut, Layout, Result, copy};
 
 /// The elements of a view, consecutive in some order of its axes.
-pub(crate) enum Packed<'a> {
-    Borrowed(&'a [u8]),
-    Copied(Buffer),
+pub(crate) enum Dense<'a, T> {
+    Borrowed(&'a [T]),
+    Copied(Buffer<T>),
 }
 
-impl<'a> Packed<'a> {
+/// The same as bytes, for a kernel that picks its type later.
+pub(crate) type Packed<'a> = Dense<'a, u8>;
+
+impl<'a, T: Pod> Dense<'a, T> {
     /// The elements of `view` with its axes in `order`, outermost first.
     pub(crate) fn new(view: &AnyView<'a>, order: &[usize]) -> Result<Self> {
         let (layout, width) = (view.layout(), view.dtype().size());
         if layout.is_dense_in(order.iter().copied()) {
-            return Ok(Self::Borrowed(&view.bytes()[byte_range(layout, width)]));
+            return Ok(Self::Borrowed(cast_bytes(&view.bytes()[byte_range(layout, width)])));
         }
-        let mut buffer = Buffer::new(layout.len() * width)?;
-        copy(view, AnyViewMut::new(&mut buffer, view.dtype(), Layout::dense(view.shape(), order.iter().copied())?)?)?;
+        let (mut buffer, packed) =
+            (Buffer::new(layout.len() * width / size_of::<T>())?, Layout::dense(view.shape(), order.iter().copied())?);
+        copy(view, AnyViewMut::new(bytemuck::cast_slice_mut(&mut buffer), view.dtype(), packed)?)?;
         Ok(Self::Copied(buffer))
     }
+}
 
+impl Packed<'_> {
     pub(crate) fn elements<T: Pod>(&self) -> &[T] {
-        cast_bytes(match self {
-            Self::Borrowed(bytes) => bytes,
+        cast_bytes(self)
+    }
+}
+
+impl<T: Pod> Deref for Dense<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        match self {
+            Self::Borrowed(elements) => elements,
             Self::Copied(buffer) => buffer,
-        })
+        }
     }
 }
 
@@ -48,6 +64,6 @@ pub(crate) fn fill_packed<R>(out: AnyViewMut, order: &[usize], fill: impl FnOnce
 }
 
 /// The bytes of a dense layout. An empty one may have any offset.
-fn byte_range(layout: &Layout, width: usize) -> std::ops::Range<usize> {
+fn byte_range(layout: &Layout, width: usize) -> Range<usize> {
     if layout.is_empty() { 0..0 } else { layout.offset() * width..(layout.offset() + layout.len()) * width }
 }

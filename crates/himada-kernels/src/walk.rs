@@ -22,19 +22,21 @@ pub type Axes<const N: usize> = SmallVec<[Axis<N>; 3]>;
 pub fn merge_axes<const N: usize>(layouts: [&Layout; N], order: impl IntoIterator<Item = usize>) -> Axes<N> {
     let mut axes = Axes::<N>::new();
     for axis in order {
-        let size = layouts[0].shape()[axis];
-        if size == 1 {
-            continue;
-        }
-        let strides = layouts.map(|layout| layout.strides()[axis]);
-        match axes.last_mut() {
-            Some(outer) if outer.strides == strides.map(|stride| stride.wrapping_mul(size as isize)) => {
-                *outer = Axis { size: outer.size * size, strides };
-            }
-            _ => axes.push(Axis { size, strides }),
-        }
+        nest(&mut axes, Axis { size: layouts[0].shape()[axis], strides: layouts.map(|layout| layout.strides()[axis]) });
     }
     axes
+}
+
+/// Adds an innermost loop to `axes`, as [`merge_axes`] does.
+#[inline(always)]
+pub(crate) fn nest<const N: usize>(axes: &mut Axes<N>, Axis { size, strides }: Axis<N>) {
+    match axes.last_mut() {
+        _ if size == 1 => {}
+        Some(outer) if outer.strides == strides.map(|stride| stride.wrapping_mul(size as isize)) => {
+            *outer = Axis { size: outer.size * size, strides };
+        }
+        _ => axes.push(Axis { size, strides }),
+    }
 }
 
 /// The element offsets that a loop nest visits, in order.

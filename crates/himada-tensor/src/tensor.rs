@@ -15,6 +15,9 @@ use crate::graph::Node;
 use crate::storage::Storage;
 use crate::{AnyView, AnyViewMut, DType, Element, Error, Layout, Result, Scalar};
 
+/// Up to about an L2 cache, one thread copies into a new vector sooner than several could once it was zeroed.
+const SERIAL_COPY_BYTES: usize = 512 << 10;
+
 /// An immutable array of any rank and element type. Clones and views share storage.
 #[derive(Clone)]
 pub struct Tensor {
@@ -167,7 +170,11 @@ impl Tensor {
         if self.dtype().stored() != T::DTYPE {
             return Err(Error::DTypeMismatch(self.dtype(), T::DTYPE));
         }
-        let from = AnyView::from(self.view()?.typed::<T>());
+        let from = self.view()?.typed::<T>();
+        if (1..=SERIAL_COPY_BYTES).contains(&(self.len() * size_of::<T>())) && self.layout.is_contiguous() {
+            return Ok(from.data()[self.layout.offset()..][..self.len()].to_vec());
+        }
+        let from = AnyView::from(from);
         let mut values =
             bytemuck::try_zeroed_vec(self.len()).map_err(|()| Error::OutOfMemory(self.len() * size_of::<T>()))?;
         copy(&from, ViewMut::contiguous(&mut values, self.shape())?.into())?;

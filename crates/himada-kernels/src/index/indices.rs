@@ -51,6 +51,9 @@ pub(crate) fn check(indices: &AnyView, size: usize) -> Result<()> {
 /// Whether any index, read as unsigned, exceeds `last`.
 fn any_above(indices: &AnyView, last: u64) -> bool {
     let layout = indices.layout();
+    if layout.len() <= CHECK_SPAN && layout.is_contiguous() {
+        return any_in_line_above(indices, layout.offset(), Axis { size: layout.len(), strides: [1] }, last);
+    }
     let mut outer = merge_axes([layout], layout.physical_order());
     outer.retain(|axis| axis.strides != [0]);
     let Axis { size, strides: [stride] } = outer.pop().unwrap_or(Axis { size: 1, strides: [1] });
@@ -63,21 +66,24 @@ fn any_above(indices: &AnyView, last: u64) -> bool {
             .skip(items.start % spans)
             .take(items.len());
         for (start, skip) in items {
-            let (start, len) = (start.wrapping_add_signed(skip as isize * stride), CHECK_SPAN.min(size - skip));
-            let above = with_width!(indices.dtype(), T => {
-                let (all, last) = (cast_bytes::<T>(indices.bytes()), last.cast::<T>());
-                if stride == 1 {
-                    vectorized(#[inline(always)] || all[start..][..len].iter().fold(0, |most, &index| index.max(most))) > last
-                } else {
-                    (0..len as isize).any(|at| all[start.wrapping_add_signed(at * stride)] > last)
-                }
-            });
-            if above {
+            let line = Axis { size: CHECK_SPAN.min(size - skip), strides: [stride] };
+            if any_in_line_above(indices, start.wrapping_add_signed(skip as isize * stride), line, last) {
                 found.store(true, Relaxed);
             }
         }
     });
     found.into_inner()
+}
+
+fn any_in_line_above(indices: &AnyView, start: usize, Axis { size, strides: [stride] }: Axis<1>, last: u64) -> bool {
+    with_width!(indices.dtype(), T => {
+        let (all, last) = (cast_bytes::<T>(indices.bytes()), last.cast::<T>());
+        if stride == 1 {
+            vectorized(#[inline(always)] || all[start..][..size].iter().fold(0, |most, &index| index.max(most))) > last
+        } else {
+            (0..size as isize).any(|at| all[start.wrapping_add_signed(at * stride)] > last)
+        }
+    })
 }
 
 /// Adds to each of `offsets` the next checked index, from `start` in steps of `stride`, times `scale`.
@@ -86,6 +92,8 @@ pub(super) fn add_scaled(indices: (&[u8], DType), start: usize, stride: isize, s
         let all = cast_bytes::<T>(indices.0);
         if stride == 1 && scale == 1 {
             offsets.iter_mut().zip(&all[start..]).for_each(|(offset, &index)| *offset += index as isize);
+        } else if stride == 1 {
+            offsets.iter_mut().zip(&all[start..]).for_each(|(offset, &index)| *offset += index as isize * scale);
         } else {
             for (at, offset) in offsets.iter_mut().enumerate() {
                 *offset += all[start.wrapping_add_signed(at as isize * stride)] as isize * scale;

@@ -31,7 +31,11 @@ impl Indexing {
     pub fn picked_shape(self, table: &Layout, indices: &[usize]) -> Result<Dims> {
         let shape = table.shape();
         let mismatch = |rule| Err(Error::shapes(shape, indices, rule));
-        let joined = |parts: &[&[usize]]| Ok(parts.iter().copied().flatten().copied().collect());
+        let joined = |parts: &[&[usize]]| {
+            let mut shape = Dims::new();
+            parts.iter().for_each(|part| part.iter().for_each(|&size| shape.push(size)));
+            Ok(shape)
+        };
         match self {
             Self::Elements(axis) => {
                 table.size(axis)?;
@@ -73,7 +77,7 @@ pub fn gather(table: &AnyView, indexing: Indexing, indices: &AnyView, out: AnyVi
     let picks = Picks::new(table.layout(), indexing, indices, out.layout())?;
     let (read, out) = (runs::reader(table.dtype()), SharedSlice::new(out.into_parts().0));
     // SAFETY: both views lie within their bytes, the indices were checked, and runs share no picked position.
-    picks.for_runs(false, &|run| unsafe { read(out.as_ptr(), table.bytes().as_ptr(), run) });
+    picks.for_runs(None, &|run| unsafe { read(out.as_ptr(), table.bytes().as_ptr(), run) });
     Ok(())
 }
 
@@ -91,9 +95,10 @@ pub fn scatter(
     }
     let write = runs::writer(table.dtype(), update)?;
     let picks = Picks::new(table.layout(), indexing, indices, values.layout())?;
-    let table = SharedSlice::new(table.into_parts().0);
-    // SAFETY: both views lie within their bytes, the indices were checked, and ordered runs on different
+    let (bytes, _) = table.into_parts();
+    let (len, table) = (bytes.len() / values.dtype().size(), SharedSlice::new(bytes));
+    // SAFETY: both views lie within their bytes, the indices were checked, and runs on different
     // threads share no element of the table.
-    picks.for_runs(true, &|run| unsafe { write(table.as_ptr(), values.bytes().as_ptr(), run) });
+    picks.for_runs(Some(len), &|run| unsafe { write(table.as_ptr(), values.bytes().as_ptr(), run) });
     Ok(())
 }

@@ -3,11 +3,12 @@
 //! Three layouts of the picked shape move in step: the dense side (the output of a gather, the values of
 //! a scatter), the table, which stands still along the indexed axes, and the indices.
 
-use std::iter::repeat_n;
+use std::ops::Range;
 
 use super::{Indexing, indices};
 use crate::memory::Buffer;
-use crate::{AnyView, Axes, Axis, DType, Error, Layout, Offsets, Result, Strides, merge_axes, threads};
+use crate::walk::nest;
+use crate::{AnyView, Axes, Axis, DType, Error, Layout, Offsets, Result, merge_axes, threads};
 
 const DENSE: usize = 0;
 const TABLE: usize = 1;
@@ -17,8 +18,8 @@ const INDICES: usize = 2;
 const RUN_LEN: usize = 128;
 /// A line shorter than this does not pay for the calls that start a run.
 const SHORT_LINE: usize = 8;
-/// The fewest elements of each row that a task takes: a few cache lines.
-const ROW_SHARE: usize = 64;
+/// Rows of at least this many elements are worth a thread's passing over those of the others.
+const LONG_ROW: usize = 32;
 
 /// Some picks, each of a row of elements. All offsets and strides count elements.
 pub(super) struct Run<'a> {
@@ -28,6 +29,8 @@ pub(super) struct Run<'a> {
     pub dense: (isize, isize),
     /// The loop along a row: on the dense side, then in the table.
     pub row: Axis<2>,
+    /// Rows of several elements that start outside this part of the table are another task's.
+    pub owned: Range<isize>,
 }
 
 /// Checked indices, and the loops over what they pick.
@@ -48,7 +51,8 @@ impl<'a> Picks<'a> {
             return Err(Error::shapes(dense.shape(), &shape, "values have the shape that the indices pick"));
         }
         // The indices' axes, from axis `first` on, replace the table's axes in `replaced`.
-        let (mut source, mut summed, mut scale) = (indices.layout().clone(), None, 1);
+        let (mut source, mut summed, mut scale) = (indices.layout(), None, 1);
+        let tuples;
         let (first, replaced, added) = match indexing {
             Indexing::Elements(axis) | Indexing::Slices(axis) => {
                 indices::check(indices, table.shape()[axis])?;
@@ -61,52 +65,65 @@ impl<'a> Picks<'a> {
             }
             Indexing::Coordinates => {
                 let (batch, count) = indices.shape().split_at(source.rank() - 1);
-                source = Layout::contiguous(batch)?;
+                tuples = Layout::contiguous(batch)?;
+                source = &tuples;
                 summed = Some(sum_coordinates(table, indices, source.len())?);
                 (0, 0..count[0], batch.len())
             }
         };
         let indexed = replaced.start..replaced.start + added;
-        let (before, after) = (&table.strides()[..replaced.start], &table.strides()[replaced.end..]);
-        let strides: Strides = before.iter().chain(repeat_n(&0, added)).chain(after).copied().collect();
-        let table = Layout::new(&shape, &strides, table.offset())?;
-        let strides = repeat_n(0, first).chain(source.strides().iter().copied()).chain(std::iter::repeat(0));
-        let source = Layout::new(&shape, &strides.take(shape.len()).collect::<Strides>(), source.offset())?;
+        let strides = |axis: usize| {
+            let in_table = match axis.checked_sub(indexed.end) {
+                Some(after) => table.strides()[replaced.end + after],
+                None if axis < indexed.start => table.strides()[axis],
+                None => 0,
+            };
+            [dense.strides()[axis], in_table, source.strides().get(axis.wrapping_sub(first)).copied().unwrap_or(0)]
+        };
 
         // Follow the dense side through memory, but keep the indexed axes in their order.
-        let (mut order, mut next) = (dense.natural_order(), indexed.clone());
-        order.iter_mut().filter(|axis| indexed.contains(axis)).zip(&mut next).for_each(|(axis, next)| *axis = next);
-        let axes = end_with_line_and_row(merge_axes([dense, &table, &source], order));
+        let (mut axes, mut next_indexed) = (Axes::new(), indexed.clone());
+        for &axis in dense.natural_order().iter() {
+            let axis = if indexed.contains(&axis) { next_indexed.next().unwrap_or(axis) } else { axis };
+            nest(&mut axes, Axis { size: shape[axis], strides: strides(axis) });
+        }
+        end_with_line_and_row(&mut axes);
         let origin = [dense.offset(), table.offset(), source.offset()];
         Ok(Self { axes, origin, indices: (indices.bytes(), indices.dtype()), summed, scale })
     }
 
-    /// Calls `task` for runs that cover each picked position once. If `ordered`, all the picks of one element
-    /// of the table come on one thread, in row-major order.
-    pub(super) fn for_runs(&self, ordered: bool, task: &(dyn Fn(&Run) + Sync)) {
+    /// Calls `task` for runs that cover each picked position once. If the table is written, which takes the
+    /// length of its storage, all the picks of one element come on one thread, in row-major order.
+    pub(super) fn for_runs(&self, written: Option<usize>, task: &(dyn Fn(&Run) + Sync)) {
         let row = self.axes.len() - 1;
         let len: usize = self.axes.iter().map(|axis| axis.size).product();
         let cost = len / 2 + len / self.axes[row].size.max(1) * 3;
         let threads = threads::count_for(cost);
         let shares = |at: usize| match self.axes[at] {
-            axis if ordered && axis.strides[TABLE] == 0 => 1,
-            axis if at == row => axis.size.div_ceil(ROW_SHARE).min(threads),
+            axis if written.is_some() && axis.strides[TABLE] == 0 => 1,
+            axis if at == row => (axis.size * size_of::<f32>() / threads::WRITTEN_RUN_BYTES).clamp(1, threads),
             axis => axis.size.min(4 * threads),
         };
         if threads == 1 {
             return if len > 0 {
-                self.visit(&self.axes, self.origin, task)
+                self.visit(&self.axes, self.origin, EVERYWHERE, task)
             };
+        }
+        if let Some(table_len) = written.filter(|_| self.axes[row].size >= LONG_ROW) {
+            return threads::run(threads, cost, &|index| {
+                let owned = threads::share(table_len, threads, index);
+                self.visit(&self.axes, self.origin, owned.start as isize..owned.end as isize, task);
+            });
         }
         let cut = (0..=row).rev().max_by_key(|&at| shares(at)).unwrap_or(row);
         threads::run(shares(cut), cost, &|index| {
             let (mut axes, share) = (self.axes.clone(), threads::share(self.axes[cut].size, shares(cut), index));
             axes[cut].size = share.len();
-            self.visit(&axes, advance(self.origin, &axes[cut], share.start), task);
+            self.visit(&axes, advance(self.origin, &axes[cut], share.start), EVERYWHERE, task);
         });
     }
 
-    fn visit(&self, axes: &[Axis<3>], origin: [usize; 3], task: &dyn Fn(&Run)) {
+    fn visit(&self, axes: &[Axis<3>], origin: [usize; 3], owned: Range<isize>, task: &dyn Fn(&Run)) {
         let [outer @ .., line, row] = axes else { unreachable!("the loops end with a line and a row") };
         let row = Axis { size: row.size, strides: [row.strides[DENSE], row.strides[TABLE]] };
         let summed = self.summed.as_deref().map(|offsets| (bytemuck::cast_slice(offsets), OFFSET_DTYPE));
@@ -119,12 +136,13 @@ impl<'a> Picks<'a> {
                     (*offset, next) = (next, next.wrapping_add(line.strides[TABLE]));
                 }
                 indices::add_scaled(indices, start[INDICES], line.strides[INDICES], self.scale, table);
-                task(&Run { table, dense: (start[DENSE] as isize, line.strides[DENSE]), row });
+                task(&Run { table, dense: (start[DENSE] as isize, line.strides[DENSE]), row, owned: owned.clone() });
             }
         }
     }
 }
 
+const EVERYWHERE: Range<isize> = 0..isize::MAX;
 const OFFSET_DTYPE: DType = if isize::BITS == 64 { DType::I64 } else { DType::I32 };
 
 fn advance(origin: [usize; 3], axis: &Axis<3>, steps: usize) -> [usize; 3] {
@@ -132,7 +150,7 @@ fn advance(origin: [usize; 3], axis: &Axis<3>, steps: usize) -> [usize; 3] {
 }
 
 /// Only loops that move through the table change places, so the picks of one element stay in order.
-fn end_with_line_and_row(mut axes: Axes<3>) -> Axes<3> {
+fn end_with_line_and_row(axes: &mut Axes<3>) {
     const UNIT: Axis<3> = Axis { size: 1, strides: [0; 3] };
     let is_row = |axis: &Axis<3>| axis.strides[INDICES] == 0 && axis.strides[TABLE] != 0;
     let row = if axes.last().is_some_and(is_row) { axes.pop().unwrap_or(UNIT) } else { UNIT };
@@ -144,8 +162,8 @@ fn end_with_line_and_row(mut axes: Axes<3>) -> Axes<3> {
     {
         std::mem::swap(outer, &mut line);
     }
-    axes.extend([line, row]);
-    axes
+    axes.push(line);
+    axes.push(row);
 }
 
 /// Checks each coordinate, and gives the offsets in `table` of all `count` tuples of them.

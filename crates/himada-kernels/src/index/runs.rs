@@ -46,11 +46,13 @@ unsafe fn update<T: Copy, const TO_TABLE: bool>(to: *mut u8, from: *const u8, ru
     unsafe {
         let one = |to_at: isize, from_at: isize| *to.offset(to_at) = combine(*to.offset(to_at), *from.offset(from_at));
         if len == 1 {
-            rows.for_each(|(to_at, from_at)| one(to_at, from_at));
-        } else if steps == (1, 1) {
+            return rows.for_each(|(to_at, from_at)| one(to_at, from_at));
+        }
+        let rows = rows.filter(|(to_at, _)| !TO_TABLE || run.owned.contains(to_at));
+        if steps == (1, 1) {
             for (to_at, from_at) in rows {
                 let (to, from) = (from_raw_parts_mut(to.offset(to_at), len), from_raw_parts(from.offset(from_at), len));
-                update_row(to, from, &combine);
+                if TO_TABLE { update_row(to, from, &combine) } else { to.copy_from_slice(from) }
             }
         } else {
             for (to_at, from_at) in rows {

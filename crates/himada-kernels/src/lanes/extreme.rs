@@ -1,5 +1,6 @@
 //! The smallest or largest element of each lane, and its index.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::keys::{Key, Keys, with_key};
@@ -35,7 +36,7 @@ pub fn extreme(input: &AnyView, axis: usize, direction: Direction, out: Ranked) 
         with_key!(input.dtype(), K => {
             let search = Search { elements: packed.elements::<K>(), keys: Keys::new(input.dtype(), direction, true), lanes, out };
             if lanes.inner > 1 {
-                lanes.for_strips(cost, &|outer, columns| search.strip(outer, columns));
+                lanes.for_strips(FEW_COLUMNS, cost, &|outer, columns| search.strip(outer, columns));
             } else if lanes.len > SEGMENT {
                 search.long_rows(cost);
             } else {
@@ -118,7 +119,7 @@ fn improve<K: Key>(least: &mut [K], found: &mut [u32], row: &[K], keys: Keys<K>,
 fn first_of_rows<K: Key>(elements: &[K], len: usize, keys: Keys<K>, found: &mut [usize]) {
     vectorized(
         #[inline(always)]
-        || {
+        move || {
             for (row, found) in elements.chunks_exact(len).zip(found) {
                 let (mut least, mut start) = (K::max_value(), 0);
                 for (at, block) in row.chunks(BLOCK).enumerate() {
@@ -127,8 +128,8 @@ fn first_of_rows<K: Key>(elements: &[K], len: usize, keys: Keys<K>, found: &mut 
                 }
                 // A minimum over the matching places vectorizes, where a search that stops early would not.
                 let mut place = u32::MAX;
-                for (&bits, at) in row[start..len.min(start + BLOCK)].iter().zip(0..) {
-                    place = place.min(if keys.of(bits) == least { at } else { u32::MAX });
+                for (&bits, at) in row[start..len.min(start + BLOCK)].iter().zip(0..BLOCK as u32) {
+                    place = place.min(select_unpredictable(keys.of(bits) == least, at, u32::MAX));
                 }
                 *found = start + place as usize;
             }

@@ -53,14 +53,16 @@ impl<K: Key> Keys<K> {
 
     /// The key of an element: the smaller, the earlier it comes.
     #[inline(always)]
-    pub(super) fn of(&self, bits: K) -> K {
+    pub(super) fn of(self, bits: K) -> K {
         let (magnitude, sign) = (bits & self.magnitude, (bits >> (8 * size_of::<K>() - 1)) & self.negate);
-        if magnitude > self.infinity { self.nan } else { (magnitude ^ sign).wrapping_sub(&sign) ^ self.flip }
+        let key = (magnitude ^ sign).wrapping_sub(&sign) ^ self.flip;
+        // A branch here would keep the loops around it scalar.
+        std::hint::select_unpredictable(magnitude > self.infinity, self.nan, key)
     }
 
     /// The smallest key in `elements`.
     #[inline(always)]
-    pub(super) fn least(&self, elements: &[K]) -> K {
+    pub(super) fn least(self, elements: &[K]) -> K {
         let mut least = K::max_value();
         for &bits in elements {
             least = least.min(self.of(bits));

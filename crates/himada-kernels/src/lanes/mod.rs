@@ -124,9 +124,11 @@ impl Lanes {
         Self { outer: sides.next().unwrap_or(1), len: shape[axis], inner: sides.next().unwrap_or(1) }
     }
 
-    /// Calls `task` with each outer index and each strip of at most [`STRIP`] columns.
-    fn for_strips(self, cost: usize, task: &(dyn Fn(usize, Range<usize>) + Sync)) {
-        let wanted = threads::count_for(cost).div_ceil(self.outer).max(self.inner.div_ceil(STRIP));
+    /// Calls `task` with each outer index and each strip of at most [`STRIP`] columns. Threads get
+    /// strips of their own only if those have `narrowest` columns.
+    fn for_strips(self, narrowest: usize, cost: usize, task: &(dyn Fn(usize, Range<usize>) + Sync)) {
+        let wanted =
+            threads::count_for(cost).div_ceil(self.outer).min(self.inner / narrowest).max(self.inner.div_ceil(STRIP));
         let width = self.inner.div_ceil(wanted).next_multiple_of(STRIP_UNIT);
         let strips = self.inner.div_ceil(width);
         threads::for_ranges(self.outer * strips, cost, &|items| {

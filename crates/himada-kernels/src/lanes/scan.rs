@@ -9,9 +9,10 @@ use super::{Lanes, STRIP};
 use crate::block::ReduceOp;
 use crate::number::{Number, with_number};
 use crate::packed::{Packed, fill_packed};
+use crate::simd::vectorized;
 use crate::threads::{self, SharedSlice};
 use crate::view::cast_bytes_mut;
-use crate::{AnyView, AnyViewMut, DType, Error, Result, with_width};
+use crate::{AnyView, AnyViewMut, DType, Element, Error, Result, with_width};
 
 /// The rows that are folded together, so that one's additions fill the waits of another's.
 const INTERLEAVED_ROWS: usize = 4;
@@ -71,7 +72,7 @@ impl Scan<'_> {
     }
 
     /// Runs a state `S` along each lane, from `start` of its first element, and writes `read` of each.
-    fn run<T: Pod + Send + Sync, S: Pod>(
+    fn run<T: Element, S: Pod>(
         self,
         start: impl Fn(T) -> S + Sync,
         step: impl Fn(S, T) -> S + Sync,
@@ -93,7 +94,7 @@ impl Scan<'_> {
             });
         }
         let out = SharedSlice::new(out);
-        self.lanes.for_strips(input.len(), &|outer, columns| {
+        self.lanes.for_strips(threads::WRITTEN_RUN_BYTES / size_of::<T>(), input.len(), &|outer, columns| {
             let mut states = smallvec::SmallVec::<[S; STRIP]>::new();
             for row in outer * len..(outer + 1) * len {
                 let span = row * inner + columns.start..row * inner + columns.end;
@@ -104,12 +105,32 @@ impl Scan<'_> {
                     out.copy_from_slice(input);
                     continue;
                 }
-                for ((state, &x), out) in states.iter_mut().zip(input).zip(out) {
-                    *state = step(*state, x);
-                    *out = read(*state);
+                // Only floats are worth an instance for each tier.
+                if const { T::DTYPE.is_float() } {
+                    vectorized(
+                        #[inline(always)]
+                        || advance(&mut states, input, out, &step, &read),
+                    );
+                } else {
+                    advance(&mut states, input, out, &step, &read);
                 }
             }
         });
+    }
+}
+
+/// Takes lanes that lie side by side one step on.
+#[inline(always)]
+fn advance<T: Copy, S: Copy>(
+    states: &mut [S],
+    input: &[T],
+    out: &mut [T],
+    step: impl Fn(S, T) -> S,
+    read: impl Fn(S) -> T,
+) {
+    for ((state, &x), out) in states.iter_mut().zip(input).zip(out) {
+        *state = step(*state, x);
+        *out = read(*state);
     }
 }
 

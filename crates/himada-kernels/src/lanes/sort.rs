@@ -129,7 +129,7 @@ impl<K: Key> Sorter<'_, K> {
 fn skip_blocks<K: Key>(elements: &[K], keys: Keys<K>, bar: K) -> usize {
     vectorized(
         #[inline(always)]
-        || {
+        move || {
             let mut skipped = 0;
             while let Some(block) = elements[skipped..].first_chunk::<BLOCK>()
                 && keys.least(block) >= bar

@@ -93,10 +93,24 @@ impl SampledAxis {
         }
     }
 
+    #[inline(always)]
+    fn position(&self, coordinate: f64) -> f64 {
+        (coordinate + 1.0) * self.span / 2.0 + self.start
+    }
+
+    /// The pixel before `coordinate` and the way to the next, if it lies strictly between two.
+    #[inline(always)]
+    fn between(&self, coordinate: f64) -> Option<(usize, f64)> {
+        let position = self.position(coordinate);
+        let floor = position as i32;
+        let fraction = position - f64::from(floor);
+        (fraction > 0.0 && fraction < 1.0 && (floor as usize) < self.size - 1).then_some((floor as usize, fraction))
+    }
+
     /// Fills the start of `taps` for `coordinate`, and gives that part.
     #[inline(always)]
     fn taps<'a>(&self, coordinate: f64, taps: &'a mut [(usize, f64); 6]) -> &'a [(usize, f64)] {
-        let position = (coordinate + 1.0) * self.span / 2.0 + self.start;
+        let position = self.position(coordinate);
         // A wide filter pads each of its pixels instead, as it reaches outside from within.
         let wide = self.filter.width() > 2;
         let position = if wide && position.is_finite() { position } else { self.pad(position) };
@@ -161,6 +175,21 @@ impl Sampler {
         let ([across, down], [mut columns, mut rows]) = (&self.axes, [[(0, 0.0); 6]; 2]);
         taps.clear();
         for &[x, y] in grid.as_chunks().0 {
+            // The usual case, with the same taps as below.
+            if across.filter == Filter::Bilinear
+                && let (Some((left, right_part)), Some((top, lower_part))) =
+                    (across.between(x.cast()), down.between(y.cast()))
+            {
+                let (upper, lower) = (top * across.size + left, (top + 1) * across.size + left);
+                let (left_part, upper_part) = (1.0 - right_part, 1.0 - lower_part);
+                taps.push_output([
+                    (upper, (upper_part * left_part).cast()),
+                    (upper + 1, (upper_part * right_part).cast()),
+                    (lower, (lower_part * left_part).cast()),
+                    (lower + 1, (lower_part * right_part).cast()),
+                ]);
+                continue;
+            }
             let (columns, rows) = (across.taps(x.cast(), &mut columns), down.taps(y.cast(), &mut rows));
             for &(row, row_weight) in rows {
                 for &(column, weight) in columns {

@@ -36,6 +36,13 @@ impl<T: Float> Taps<T> {
         self.taps.push((source, weight));
     }
 
+    /// Adds a whole output.
+    #[inline(always)]
+    pub(super) fn push_output<const N: usize>(&mut self, taps: [(usize, T); N]) {
+        self.taps.extend(taps);
+        self.end_output();
+    }
+
     /// Ends the output in progress. With no taps, it is zero.
     #[inline(always)]
     pub(super) fn end_output(&mut self) {
@@ -98,6 +105,10 @@ impl<T: Float> Taps<T> {
     {
         while lines.len() >= LINES {
             self.blend_together::<LINES>(std::array::from_fn(|_| lines.next().expect("enough lines are left")));
+        }
+        // The channels of a colour image.
+        if lines.len() == 3 {
+            self.blend_together::<3>(std::array::from_fn(|_| lines.next().expect("enough lines are left")));
         }
         lines.for_each(|line| self.blend_together([line]));
     }

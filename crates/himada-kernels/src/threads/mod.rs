@@ -23,6 +23,10 @@ const TASK_COST: usize = PARALLEL_COST / 2;
 /// The tasks that [`for_ranges`] makes for each thread at most: enough to even out a slow core.
 const TASKS_PER_THREAD: usize = 8;
 
+/// The shortest runs that threads should write side by side. A prefetcher reads on into the neighbour's
+/// lines: on Zen 3, a scan whose two threads took 512 bytes of each row ran several times slower than one thread would.
+pub(crate) const WRITTEN_RUN_BYTES: usize = 2048;
+
 /// How many threads would share work of `cost` cycles.
 #[inline]
 pub fn count_for(cost: usize) -> usize {

@@ -45,6 +45,16 @@ fn cat_and_repeat_join_any_views() {
 }
 
 #[test]
+fn small_row_major_parts_interleave() {
+    let rows = floats(&[9.0, 9.0, 1.0, 2.0, 3.0, 4.0], &[3, 2]).edit(|layout| layout.narrow(0, 1, 2)).unwrap();
+    assert_close(
+        &Tensor::cat(vec![rows, floats(&[5.0, 6.0], &[2, 1])], 1).unwrap(),
+        &[1.0, 2.0, 5.0, 3.0, 4.0, 6.0],
+        0.0,
+    );
+}
+
+#[test]
 fn cat_keeps_channels_last() {
     let image = floats(&[0.0; 24], &[1, 2, 3, 4]).arrange([0, 2, 3, 1]).unwrap();
     assert!(Tensor::cat(vec![image.clone(), image], 1).unwrap().layout().is_dense_in([0, 2, 3, 1]));

@@ -88,6 +88,16 @@ fn scatter_updates_in_row_major_order_and_leaves_other_handles_alone() {
 }
 
 #[test]
+fn the_gradient_of_an_embedding_adds_each_row_once() {
+    let rng = &mut seeded();
+    let (tokens, grad) = (Sample::below(11, &[300], DType::I32, rng), Sample::below(9, &[300, 256], DType::F32, rng));
+    let mut expected = vec![0.0; 11 * 256];
+    positions(&[300, 256]).for_each(|at| expected[tokens.values[at[0]] as usize * 256 + at[1]] += grad.at(&at));
+    let found = grad.get().contiguous().unwrap().gather_backward(Indexing::Slices(0), tokens.get(), &[11, 256]);
+    assert_close(&found.unwrap(), &expected, 0.0);
+}
+
+#[test]
 fn scatter_follows_the_rules_of_arithmetic() {
     let onto = |table: Tensor, new: Tensor, update| {
         table.scatter(Indexing::Slices(0), Tensor::full(new.shape(), 0, DType::I32).unwrap(), new, update).unwrap()
