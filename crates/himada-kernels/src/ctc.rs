@@ -123,6 +123,9 @@ fn log_sum(terms: [f64; 3]) -> f64 {
     if rest > 0.0 { high + (1.0 + rest).ln() } else { high }
 }
 
+/// Is shown a step, and the paths in each state before and after it.
+type Visit<'a> = &'a mut dyn FnMut(usize, &[f64], &[f64]);
+
 struct Sample {
     index: usize,
     steps: usize,
@@ -134,7 +137,7 @@ impl Sample {
     /// Follows all paths from the first step, or in `reverse` from the last, and gives the logarithm of their
     /// total. For each step, `visit` gets the paths that arrive in each state, before and after that step's
     /// own probability, with the states in the order of travel.
-    fn sweep(&self, log_probs: &AnyView, reverse: bool, visit: &mut dyn FnMut(usize, &[f64], &[f64])) -> f64 {
+    fn sweep(&self, log_probs: &AnyView, reverse: bool, visit: Visit) -> f64 {
         let (count, mut states) = (self.states.len(), self.states.clone());
         if reverse {
             states.reverse();

@@ -66,13 +66,13 @@ fn gather_reads_what_the_indices_pick() {
 #[test]
 fn scatter_updates_in_row_major_order_and_leaves_other_handles_alone() {
     let rng = &mut seeded();
-    let updates: [(Update, DType, fn(f64, f64) -> f64); 6] = [
-        (Update::Assign, DType::I32, |_, new| new),
-        (Update::Add, DType::F32, |old, new| (old as f32 + new as f32).into()),
-        (Update::Mul, DType::F64, |old, new| old * new),
-        (Update::Min, DType::I8, f64::min),
-        (Update::Max, DType::F16, f64::max),
-        (Update::Add, DType::Bool, f64::max),
+    let updates: [(Update, DType, Combine); 6] = [
+        (Update::Assign, DType::I32, &|_, new| new),
+        (Update::Add, DType::F32, &|old, new| (old as f32 + new as f32).into()),
+        (Update::Mul, DType::F64, &|old, new| old * new),
+        (Update::Min, DType::I8, &f64::min),
+        (Update::Max, DType::F16, &f64::max),
+        (Update::Add, DType::Bool, &f64::max),
     ];
     for (indexing, table, shape) in CASES {
         for (update, dtype, combine) in updates {

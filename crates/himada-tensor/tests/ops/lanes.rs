@@ -105,7 +105,7 @@ fn scans_fold_each_lane() {
     let rng = &mut seeded();
     let nan_or = |a: f64, b: f64, value: f64| if a.is_nan() || b.is_nan() { f64::NAN } else { value };
     let wrapped = |value: f64| f64::from(value as i64 as i16);
-    let scans: [(ReduceOp, DType, &dyn Fn(f64, f64) -> f64); 7] = [
+    let scans: [(ReduceOp, DType, Combine); 7] = [
         (ReduceOp::Sum, DType::F32, &|a, b| a + b),
         (ReduceOp::Sum, DType::F64, &|a, b| a + b),
         (ReduceOp::Sum, DType::I16, &|a, b| wrapped(a + b)),

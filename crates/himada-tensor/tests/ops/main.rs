@@ -11,6 +11,9 @@ mod sequence;
 use himada_tensor::{DType, Tensor};
 use rand::prelude::*;
 
+/// An op on two values, for the plain loops.
+type Combine<'a> = &'a dyn Fn(f64, f64) -> f64;
+
 /// A tensor, and its values for the plain loops.
 #[derive(Clone)]
 struct Sample {
