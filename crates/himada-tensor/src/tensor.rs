@@ -144,6 +144,11 @@ impl Tensor {
         self.layout.is_empty()
     }
 
+    /// Whether no other handle, and no other position of this one, sees an element's storage.
+    pub fn is_unshared(&self) -> bool {
+        Arc::strong_count(&self.node) == 1 && self.layout.is_injective()
+    }
+
     /// The one value at every position, if that is known without computing anything.
     pub(crate) fn as_constant(&self) -> Option<Scalar> {
         let bytes = (self.node.len == 1).then(|| self.node.storage()).flatten()?;

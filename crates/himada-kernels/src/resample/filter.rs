@@ -10,6 +10,8 @@ const CUBIC_SLOPE: f64 = -0.75;
 pub enum Filter {
     /// One pixel.
     Nearest,
+    /// One pixel, which a resize finds from the centre of the output pixel rather than from its corner.
+    NearestExact,
     /// Two pixels along each axis.
     Bilinear,
     /// Four pixels along each axis.
@@ -22,7 +24,7 @@ impl Filter {
     /// The pixels that are blended along one axis.
     pub(super) const fn width(self) -> usize {
         match self {
-            Self::Nearest => 1,
+            Self::Nearest | Self::NearestExact => 1,
             Self::Bilinear => 2,
             Self::Bicubic => 4,
             Self::Lanczos3 => 6,
@@ -35,7 +37,9 @@ impl Filter {
     pub(super) fn for_taps(self, floor: i64, fraction: f64, mut tap: impl FnMut(i64, f64)) {
         match self {
             _ if fraction == 0.0 => tap(floor, 1.0),
-            Self::Nearest => tap(floor + i64::from(fraction > 0.5 || fraction == 0.5 && floor % 2 != 0), 1.0),
+            Self::Nearest | Self::NearestExact => {
+                tap(floor + i64::from(fraction > 0.5 || fraction == 0.5 && floor % 2 != 0), 1.0)
+            }
             Self::Bilinear => {
                 tap(floor, 1.0 - fraction);
                 tap(floor + 1, fraction);

@@ -58,6 +58,7 @@ fn axis_taps<T: Element + Float>(from: usize, to: usize, Sampling { filter, alig
     // Output `n` lies at `(start + n * step) / scale`.
     let (start, step, scale) = match filter {
         Filter::Nearest => (0, from, to.max(1)),
+        Filter::NearestExact => (from, 2 * from, 2 * to.max(1)),
         _ if align_corners => (0, from - 1, (to - 1).max(1)),
         _ => (from - to, 2 * from, 2 * to.max(1)),
     };
@@ -65,7 +66,7 @@ fn axis_taps<T: Element + Float>(from: usize, to: usize, Sampling { filter, alig
         (start.div_euclid(scale), start.rem_euclid(scale), (step / scale, step % scale));
     let mut own = Vec::<(i64, f64)>::with_capacity(filter.width());
     for _ in 0..to {
-        let fraction = if filter == Filter::Nearest { 0.0 } else { rest as f64 / scale as f64 };
+        let fraction = if filter.width() == 1 { 0.0 } else { rest as f64 / scale as f64 };
         filter.for_taps(floor, fraction, |pixel, weight| match (pixel.clamp(0, from - 1), own.last_mut()) {
             (inside, _) if inside != pixel && filter == Filter::Lanczos3 => {}
             (inside, Some(last)) if last.0 == inside => last.1 += weight,

@@ -136,6 +136,21 @@ impl Tensor {
     pub fn is_inf(self) -> Result<Self> {
         self.unary(UnaryOp::Abs)?.compare_scalar(CompareOp::Equal, f64::INFINITY)
     }
+
+    /// The length of the vector `(self, other)`, with no overflow on the way. Infinity outranks NaN.
+    pub fn hypot(self, other: Self) -> Result<Self> {
+        use BinaryOp::{Add, Div, Max, Min, Mul, Or};
+        let other = other.clone().cast(self.common_dtype(&other)?.compute())?.unary(UnaryOp::Abs)?;
+        self.widened(|x| {
+            let x = x.unary(UnaryOp::Abs)?;
+            let is_infinite = x.clone().is_inf()?.binary(Or, other.clone().is_inf()?)?;
+            let (long, short) = (x.clone().binary(Max, other.clone())?, x.binary(Min, other)?);
+            let is_zero = long.clone().compare_scalar(CompareOp::Equal, 0)?;
+            let ratio = short.binary(Div, long.clone())?.mask_fill(is_zero, 0)?;
+            let stretch = ratio.clone().binary(Mul, ratio)?.binary_scalar(Add, 1)?.unary(UnaryOp::Sqrt)?;
+            long.binary(Mul, stretch)?.mask_fill(is_infinite, f64::INFINITY)
+        })
+    }
 }
 
 pub(super) fn division_by_zero() -> Error {

@@ -4,6 +4,7 @@
 
 mod activation;
 mod assemble;
+mod batch_norm;
 mod conv;
 pub(crate) mod deform;
 mod elementwise;
