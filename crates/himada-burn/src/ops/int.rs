@@ -9,9 +9,13 @@ use super::prelude::*;
 use super::{default_int, direction, with_size};
 
 /// Runs `op` with the dtype of the indices of `x`. Burn asks for that of `x` itself, but 8 or 16
-/// bits would soon be too few.
+/// bits would soon be too few, and so are 32 for an axis of more than 2^31 elements.
 fn indexed<R>(x: Tensor, op: impl FnOnce(Tensor, DType) -> Result<R>) -> Result<R> {
-    let dtype = if x.dtype().size() >= DType::I32.size() { x.dtype() } else { default_int() };
+    let dtype = match x.dtype() {
+        _ if x.shape().iter().any(|&size| i32::try_from(size).is_err()) => DType::I64,
+        dtype if dtype.size() >= DType::I32.size() => dtype,
+        _ => default_int(),
+    };
     op(x, dtype)
 }
 
