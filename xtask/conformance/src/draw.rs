@@ -185,7 +185,7 @@ impl Draw {
     fn value(&mut self, dtype: DType, domain: Domain, len: u64, variant: bool) -> Num {
         let bits: u64 = self.rng.random();
         let (unit, dice) = ((bits >> 11) as f64 / (1u64 << 53) as f64, bits % 2048);
-        let (sign, rare) = (if dice % 2 == 0 { 1.0 } else { -1.0 }, bits % len == 0);
+        let (sign, rare) = (if dice % 2 == 0 { 1.0 } else { -1.0 }, bits.is_multiple_of(len));
         let choice = |count: usize| (unit * count as f64) as usize;
         let float = match domain {
             Domain::Between(low, high) => low + unit * (high - low),

@@ -216,7 +216,8 @@ pub fn pool(g: &mut Draw) {
 /// An image, and other sizes for its `axes` spatial axes.
 fn resizing(g: &mut Draw, axes: usize) -> (Id, Vec<usize>) {
     let (batch, channels, area) = planes(g);
-    let side = if axes == 1 { area } else { area.isqrt() + 2 };
+    // NdArray finds the bounds of a window in f32, which misplaces them on longer axes.
+    let side = if axes == 1 { area.min(2000) } else { area.isqrt() + 2 };
     let [x, y] = [(); 2].map(|()| with_lead(batch, channels, &(0..axes).map(|_| g.size(side)).collect::<Vec<_>>()));
     (moderate(g, &x), y)
 }

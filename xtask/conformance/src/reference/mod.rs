@@ -8,6 +8,10 @@ mod lanes;
 mod modules;
 mod windows;
 
+use std::collections::HashMap;
+use std::iter::repeat;
+use std::sync::LazyLock;
+
 use burn_backend::{DType, TensorData};
 use burn_ndarray::NdArray;
 
@@ -53,7 +57,7 @@ pub const EXCEPTIONS: &[Exception] = &[
     unless("float: powf_scalar powf_scalar_impl", "takes the exponent through f32 or i64", elementwise::float),
     unless("float_atanh", "loses digits near -1", elementwise::float),
     unless("float: mean mean_dim", "panics on empty tensors", lanes::accumulate),
-    unless("float_scatter_nd", "drops NaN from min and max", modules::scatter_extreme),
+    unless("float,int: scatter_nd", "drops NaN from min and max, and orders u64 as i64", modules::scatter_extreme),
     unless("max_pool1d max_pool2d max_pool1d,max_pool2d: with_indices", "drops NaN in pooling", windows::max_pool),
     unless(
         "conv1d,conv2d,conv3d,conv_transpose1d,conv_transpose2d,conv_transpose3d: weight_backward",
@@ -148,11 +152,13 @@ fn apply(method: &str, args: Vec<Arg<Array>>) -> Vec<Array> {
     if kind == "q" {
         return apply(&format!("float_{op}"), args);
     }
-    let exceptions =
-        EXCEPTIONS.iter().filter(|exception| exception.methods.contains(op.trim_start_matches("bitwise_")));
-    let mut exceptions = exceptions.filter(|exception| names(exception.methods).iter().any(|name| name == method));
-    exceptions
-        .find_map(|exception| (exception.plain)(op, &mut Args(args.clone().into_iter())))
+    static PLAIN: LazyLock<HashMap<String, Plain>> = LazyLock::new(|| {
+        let entries = |exception: &Exception| names(exception.methods).into_iter().zip(repeat(exception.plain));
+        EXCEPTIONS.iter().flat_map(entries).collect()
+    });
+    PLAIN
+        .get(method)
+        .and_then(|plain| plain(op, &mut Args(args.clone().into_iter())))
         .unwrap_or_else(|| ndarray(method, &args))
 }
 
