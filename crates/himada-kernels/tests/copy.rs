@@ -3,7 +3,7 @@
 mod common;
 
 use common::{offset_of, random_layout};
-use himada_kernels::{AnyView, AnyViewMut, DType, Error, Layout, View, ViewMut, copy};
+use himada_kernels::{AnyView, AnyViewMut, DType, Error, View, ViewMut, copy};
 use rand::prelude::*;
 
 #[test]

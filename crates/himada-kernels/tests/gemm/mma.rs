@@ -99,7 +99,7 @@ fn ties_and_extremes_round_as_documented() {
 
     let (tie, quiet_nan) = (1.0 + 2f32.powi(-11), f32::from_bits(0x7fff_ffff));
     assert_eq!(load::<F16>([tie, 1e5, 1e-10, -0.5]), [1.0, f32::INFINITY, 0.0, -0.5]);
-    assert_eq!(load::<Tf32>([tie, -tie, f32::MAX, 0.0]), [1.0009765625, -1.0009765625, f32::INFINITY, 0.0]);
+    assert_eq!(load::<Tf32>([tie, -tie, f32::MAX, 0.0]), [1025.0 / 1024.0, -1025.0 / 1024.0, f32::INFINITY, 0.0]);
     assert!(load::<Tf32>([quiet_nan; 4])[0].is_nan());
     assert_eq!(load::<Int8>([2.5, -1e9, 127.5, f32::NAN]), [2, -128, 127, 0]);
 }
