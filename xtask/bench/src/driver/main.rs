@@ -73,7 +73,11 @@ fn main() -> Result<()> {
     engines.retain(|engine| cases.iter().any(|case| engine.runs(case)));
     ensure!(!engines.is_empty(), "none of these engines runs any of these cases");
     let threads = NonZeroUsize::get(launcher.threads);
-    let table = Table { engines, threads, peak: peak::flops(threads) };
+    let (peak, disturbed) = usage::watch(std::process::id(), || peak::flops(threads));
+    if disturbed {
+        eprintln!("warning: other programs are running, so the peak may read low and the shares of it high");
+    }
+    let table = Table { engines, threads, peak };
     let mut text = String::new();
     let mut show = |part: String| {
         print!("{part}");

@@ -1,4 +1,4 @@
-//! What a process uses, from Linux's `/proc`. Elsewhere, every answer is `None`.
+//! What a process uses, from Linux's `/proc`. Elsewhere, nothing is known.
 
 use std::fs::read_to_string;
 
@@ -23,15 +23,21 @@ fn status_bytes(process: u32, field: &str) -> Option<u64> {
     Some(kibibytes.trim().parse::<u64>().ok()? << 10)
 }
 
+/// Returns what `work` does, and whether programs other than `process` were seen to run meanwhile.
+pub fn watch<T>(process: u32, work: impl FnOnce() -> T) -> (T, bool) {
+    let before = Ticks::now(process);
+    let result = work();
+    (result, before.zip(Ticks::now(process)).is_some_and(|(before, after)| after.others_ran_since(before)))
+}
+
 /// The processor time used so far by one process, and by all.
-#[derive(Clone, Copy)]
-pub struct Ticks {
+struct Ticks {
     own: f64,
     all: f64,
 }
 
 impl Ticks {
-    pub fn now(process: u32) -> Option<Self> {
+    fn now(process: u32) -> Option<Self> {
         let sum = |text: &str, skip, take| -> Option<f64> {
             text.split_whitespace().skip(skip).take(take).map(|field| field.parse::<f64>().ok()).sum()
         };
@@ -41,7 +47,7 @@ impl Ticks {
         Some(Self { own, all: sum(&read_to_string("/proc/stat").ok()?, 1, 3)? })
     }
 
-    pub fn others_ran_since(self, earlier: Self) -> bool {
+    fn others_ran_since(self, earlier: Self) -> bool {
         let own = self.own - earlier.own;
         self.all - earlier.all - own > DISTURBING_SHARE * own + ROUNDING_TICKS
     }

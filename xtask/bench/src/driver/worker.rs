@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::engine::Engine;
-use crate::usage::{self, Ticks};
+use crate::usage;
 
 /// The median step of one turn.
 #[derive(Clone, Copy)]
@@ -49,10 +49,9 @@ impl Worker {
 
     /// Has the loaded case timed for about `length`.
     pub fn time(&mut self, length: Duration) -> Result<Turn> {
-        let before = Ticks::now(self.process.id());
-        let seconds = self.ask(&Request::<()>::Time { seconds: length.as_secs_f64() })?;
-        let ticks = before.zip(Ticks::now(self.process.id()));
-        Ok(Turn { seconds, disturbed: ticks.is_some_and(|(before, after)| after.others_ran_since(before)) })
+        let request = Request::<()>::Time { seconds: length.as_secs_f64() };
+        let (seconds, disturbed) = usage::watch(self.process.id(), || self.ask(&request));
+        Ok(Turn { seconds: seconds?, disturbed })
     }
 
     fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
