@@ -7,7 +7,6 @@ mod chart;
 mod engine;
 mod measure;
 mod ops;
-mod peak;
 mod report;
 mod usage;
 mod worker;
@@ -73,7 +72,7 @@ fn main() -> Result<()> {
     engines.retain(|engine| cases.iter().any(|case| engine.runs(case)));
     ensure!(!engines.is_empty(), "none of these engines runs any of these cases");
     let threads = NonZeroUsize::get(launcher.threads);
-    let (peak, disturbed) = usage::watch(std::process::id(), || peak::flops(threads));
+    let (peak, disturbed) = usage::watch(std::process::id(), || himada_core::Peak::measure_flops(threads));
     if disturbed {
         eprintln!("warning: other programs are running, so the peak may read low and the shares of it high");
     }
