@@ -27,5 +27,7 @@ mod tensor;
 mod version;
 
 pub use backend::{HimadaBackend, HimadaDevice};
-pub use himada_core::{Config, ConfigError, HardwareDNA, Isa, MemoryMode, PowerMode, config};
+pub use himada_core::{Config, ConfigError, HardwareDNA, Isa, MemoryMode, Peak, PowerMode, config};
+pub use himada_tensor::profile::{Launch, Profile, Row, profile};
+pub use himada_tensor::{Capabilities, tune};
 pub use tensor::{HimadaQuantizedTensor, HimadaTensor};

@@ -128,3 +128,10 @@ impl TensorMetadata for HimadaQuantizedTensor {
         self.tensor.shape().into()
     }
 }
+
+impl HimadaTensor {
+    /// Names this tensor in the picture of the [profile](crate::profile) that is being recorded.
+    pub fn label(&self, text: &str) {
+        himada::profile::label(&self.tensor, text);
+    }
+}

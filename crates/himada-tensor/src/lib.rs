@@ -14,12 +14,18 @@
 //! # Ok::<(), himada_tensor::Error>(())
 //! ```
 
+mod capabilities;
+mod compose;
 mod graph;
 mod ops;
+pub mod profile;
 pub mod quant;
 mod storage;
 mod tensor;
+pub mod tune;
 
+pub use capabilities::Capabilities;
+pub use compose::{Graph, Value};
 pub use graph::sync;
 pub use himada_kernels::AttentionOptions;
 pub use himada_kernels::block::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
@@ -28,7 +34,7 @@ pub use himada_kernels::index::{Indexing, Update};
 pub use himada_kernels::lanes::Direction;
 pub use himada_kernels::pool::PoolOptions;
 pub use himada_kernels::resample::{DeformOptions, Filter, Padding, Sampling};
-pub use himada_kernels::{AnyView, AnyViewMut, DType, Element, Error, Layout, Result, Scalar};
+pub use himada_kernels::{AnyView, AnyViewMut, DType, Element, Error, Layout, Result, Scalar, View};
 pub use ops::deform::DeformConv;
 pub use ops::random::{Distribution, seed};
 pub use ops::sequence::CtcTargets;

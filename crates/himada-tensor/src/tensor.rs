@@ -12,6 +12,7 @@ use himada_kernels::{ViewMut, copy, with_element};
 use smallvec::SmallVec;
 
 use crate::graph::Node;
+use crate::profile::recorder::{self, Watch};
 use crate::storage::Storage;
 use crate::{AnyView, AnyViewMut, DType, Element, Error, Layout, Result, Scalar};
 
@@ -47,10 +48,18 @@ impl Tensor {
     }
 
     /// A tensor with the dense `layout`, whose every element `fill` must write.
-    pub fn build(dtype: DType, layout: Layout, fill: impl FnOnce(AnyViewMut) -> Result<()>) -> Result<Self> {
+    pub fn build<F: FnOnce(AnyViewMut) -> Result<()>>(dtype: DType, layout: Layout, fill: F) -> Result<Self> {
+        let _watch = Watch::kernel::<F>(dtype, layout.shape());
         let mut storage = Storage::new(layout.len() * dtype.size())?;
         fill(AnyViewMut::new(&mut storage, dtype, layout.clone())?)?;
-        Ok(Self::from_storage(storage, dtype, layout))
+        let tensor = Self::from_storage(storage, dtype, layout);
+        recorder::note(|draft| draft.stores(&tensor.node));
+        Ok(tensor)
+    }
+
+    /// A tensor with the dense `layout` and arbitrary elements, for a kernel to fill.
+    pub(crate) fn unfilled(dtype: DType, layout: Layout) -> Result<Self> {
+        Ok(Self::from_storage(Storage::new(layout.len() * dtype.size())?, dtype, layout))
     }
 
     /// [`build`](Self::build) for a kernel with several outputs.
@@ -62,7 +71,8 @@ impl Tensor {
             let values = results.into_iter().collect::<Result<SmallVec<[T; N]>>>()?;
             Ok(values.into_inner().unwrap_or_else(|_| unreachable!("there are N results")))
         }
-        let mut tensors = all(outputs.map(|(dtype, layout)| Self::build(dtype, layout, |_| Ok(()))))?;
+        let mut tensors = all(outputs.map(|(dtype, layout)| Self::unfilled(dtype, layout)))?;
+        let _watch = Watch::named(std::any::type_name_of_val(&fill), tensors[0].dtype(), tensors[0].shape());
         fill(all(tensors.each_mut().map(Self::view_mut))?)?;
         Ok(tensors)
     }
@@ -157,6 +167,7 @@ impl Tensor {
 
     /// The elements, computed now if they were pending.
     pub fn view(&self) -> Result<AnyView<'_>> {
+        recorder::viewed(self);
         AnyView::new(self.node.force()?, self.dtype(), self.layout().clone())
     }
 
@@ -166,6 +177,7 @@ impl Tensor {
         if !self.layout.is_injective() || !Node::make_exclusive(&mut self.node) {
             *self = self.copy_into(Layout::dense(self.shape(), self.layout.natural_order())?)?;
         }
+        recorder::note(|draft| draft.changes(&self.node));
         let dtype = self.dtype();
         AnyViewMut::new(Node::storage_mut(&mut self.node), dtype, Layout::clone(&self.layout))
     }
@@ -175,6 +187,7 @@ impl Tensor {
         if self.dtype().stored() != T::DTYPE {
             return Err(Error::DTypeMismatch(self.dtype(), T::DTYPE));
         }
+        let _watch = Watch::named("read", self.dtype(), self.shape());
         let from = self.view()?.typed::<T>();
         if (1..=SERIAL_COPY_BYTES).contains(&(self.len() * size_of::<T>())) && self.layout.is_contiguous() {
             return Ok(from.data()[self.layout.offset()..][..self.len()].to_vec());
@@ -223,8 +236,8 @@ impl Tensor {
     }
 
     pub(crate) fn copy_into(&self, layout: Layout) -> Result<Self> {
-        let from = self.view()?;
-        Self::build(self.dtype(), layout, |to| copy(&from, to))
+        self.node.force()?;
+        Self::build(self.dtype(), layout, |to| copy(&self.view()?, to))
     }
 
     /// The view in which each broadcast axis that `shrinks` accepts has size 1.

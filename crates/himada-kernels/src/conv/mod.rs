@@ -89,6 +89,11 @@ impl Convolution {
         &self.output
     }
 
+    /// The multiply-adds of any one pass by the direct method.
+    pub fn multiply_adds(&self) -> f64 {
+        self.weight.iter().fold(self.geometry.pixels() as f64, |product, &size| product * size as f64)
+    }
+
     /// Whether `algorithm` can compute this convolution, and its gradients, in `dtype`.
     pub fn supports(&self, algorithm: Algorithm, dtype: DType) -> bool {
         algorithm.supports(&self.geometry, dtype)

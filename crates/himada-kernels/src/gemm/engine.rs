@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::batch::{BIAS, Batch, LEFT, OUT, RIGHT};
+use super::blocking::Blocking;
 use super::code::SPAN;
 use super::matrix::{Matrix, MatrixMut, Window, chunks};
 use super::pack::copy;
@@ -33,6 +34,17 @@ pub(crate) fn product<T: Lane>(
     out: AnyViewMut,
     epilogue: Option<&dyn Epilogue>,
 ) -> Result<()> {
+    product_blocked(Blocking::Planned, left, right, bias, out, epilogue)
+}
+
+pub(super) fn product_blocked<T: Lane>(
+    blocking: Blocking,
+    left: Input<T>,
+    right: Input<T>,
+    bias: Option<Input<T>>,
+    out: AnyViewMut,
+    epilogue: Option<&dyn Epilogue>,
+) -> Result<()> {
     let dtype = out.dtype();
     if summed_in(dtype) != T::DTYPE {
         return Err(Error::DTypeMismatch(T::DTYPE, dtype));
@@ -47,12 +59,14 @@ pub(crate) fn product<T: Lane>(
     if multiply_small(sides, bias, &batch, &sink).is_some() {
         return Ok(());
     }
-    if prefers_transposed::<T>(batch.windows[LEFT], batch.windows[RIGHT], batch.windows[OUT]) {
+    if prefers_transposed::<T>(batch.windows[LEFT], batch.windows[RIGHT], batch.windows[OUT])
+        != (blocking == Blocking::Turned)
+    {
         batch.transpose();
         sides.reverse();
     }
     let operands = [LEFT, RIGHT].map(|side| Operand { storage: sides[side], window: batch.windows[side] });
-    let method = Method::choose(operands, himada_core::config().precision);
+    let method = Method::choose(operands, himada_core::config().precision, blocking);
     Engine { sides, bias, batch, method, sink }.run()
 }
 

@@ -11,6 +11,7 @@
 mod ahead;
 mod batch;
 mod blocked;
+mod blocking;
 mod code;
 mod engine;
 mod factor;
@@ -27,6 +28,7 @@ mod thin;
 mod tile;
 
 pub use batch::matmul_shape;
+pub use blocking::Blocking;
 pub(crate) use code::fill_by_runs;
 pub(crate) use engine::product;
 pub(crate) use factor::Rounded;
@@ -72,13 +74,33 @@ pub fn matmul_fused(
     out: AnyViewMut,
     epilogue: Option<&dyn Epilogue>,
 ) -> Result<()> {
+    matmul_blocked(Blocking::Planned, left, right, bias, out, epilogue)
+}
+
+/// [`matmul_fused`] with a variation on the plan.
+pub fn matmul_blocked(
+    blocking: Blocking,
+    left: &AnyView,
+    right: &AnyView,
+    bias: Option<&AnyView>,
+    out: AnyViewMut,
+    epilogue: Option<&dyn Epilogue>,
+) -> Result<()> {
     fn summing_in<T: Lane>(
+        blocking: Blocking,
         [left, right]: [&AnyView; 2],
         bias: Option<&AnyView>,
         out: AnyViewMut,
         epilogue: Option<&dyn Epilogue>,
     ) -> Result<()> {
-        product::<T>(Input::of(left), Input::of(right), bias.map(|bias| Input::of(bias)), out, epilogue)
+        engine::product_blocked::<T>(
+            blocking,
+            Input::of(left),
+            Input::of(right),
+            bias.map(|bias| Input::of(bias)),
+            out,
+            epilogue,
+        )
     }
 
     let dtype = left.dtype();
@@ -93,7 +115,7 @@ pub fn matmul_fused(
         DType::I64 => summing_in::<i64>,
         _ => summing_in::<i32>,
     };
-    run([left, right], bias, out, epilogue)
+    run(blocking, [left, right], bias, out, epilogue)
 }
 
 /// [`matmul_fused`] for operands that may be quantized. Those are read in their packed form, a block at a

@@ -5,8 +5,9 @@
 
 use std::ops::Range;
 
-use himada_core::{HardwareDNA, Precision};
+use himada_core::Precision;
 
+use super::blocking::Blocking;
 use super::code::SPAN;
 use super::matrix::Window;
 use super::source::{Operand, Values};
@@ -71,10 +72,9 @@ fn even_block(len: usize, limit: usize, unit: usize) -> usize {
 }
 
 impl Method {
-    pub fn choose<T: Lane>(operands: [Operand<T>; 2], precision: Precision) -> Self {
+    pub fn choose<T: Lane>(operands: [Operand<T>; 2], precision: Precision, blocking: Blocking) -> Self {
         let [left, right] = operands.map(|operand| operand.window);
-        let (tile, caches) = (TileShape::of::<T>(), &HardwareDNA::get().caches);
-        let (l1, l2) = (caches.l1d_or_typical() / size_of::<T>(), caches.l2_or_typical() / size_of::<T>());
+        let (tile, [l1, l2]) = (TileShape::of::<T>(), blocking.caches().map(|bytes| bytes / size_of::<T>()));
         let (rows, [depth, columns]) = (left.shape[0], right.shape);
         let method = |form, depth_limit: usize, column_limit: &dyn Fn(usize) -> usize| {
             let depth_block = even_block(depth, depth_limit, depth_limit.min(SPAN));

@@ -7,6 +7,7 @@ use std::ops::Range;
 use himada_core::{Precision, config};
 
 use super::blocked::Blocked;
+use super::blocking::Blocking;
 use super::matrix::{MatrixMut, chunks};
 use super::plan::{Form, Method, RUN};
 use super::scratch::Scratch;
@@ -17,7 +18,13 @@ use crate::simd::{Lane, vectorized};
 
 /// `out = start + left · right` on the calling thread, for kernels that cut their own tasks.
 pub(crate) fn multiply<T: Lane>(left: Operand<T>, right: Operand<T>, start: Start<Operand<T>>, out: MatrixMut<T>) {
-    Method::choose([left, right], config().precision).multiply(left, right, start, out, &mut |_, _| ());
+    Method::choose([left, right], config().precision, Blocking::Planned).multiply(
+        left,
+        right,
+        start,
+        out,
+        &mut |_, _| (),
+    );
 }
 
 /// [`multiply`], whatever precision is configured.
@@ -27,7 +34,13 @@ pub(crate) fn multiply_exactly<T: Lane>(
     start: Start<Operand<T>>,
     out: MatrixMut<T>,
 ) {
-    Method::choose([left, right], Precision::Exact).multiply(left, right, start, out, &mut |_, _| ());
+    Method::choose([left, right], Precision::Exact, Blocking::Planned).multiply(
+        left,
+        right,
+        start,
+        out,
+        &mut |_, _| (),
+    );
 }
 
 /// Is told the rows and columns of each block of the output that has its final values.

@@ -12,10 +12,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use himada_kernels::block::{Level, Program, Source, Value};
 use smallvec::SmallVec;
 
-use super::backlog;
 use super::node::{Claim, Expression, Node};
 use super::plan::{Input, Link, Member, Plan};
+use super::{backlog, watch};
 use crate::Result;
+use crate::profile::recorder::{self, Watch};
 use crate::storage::Storage;
 
 /// The most that a node may cost to recompute and stay pending, in the units of `Op::cost`. It
@@ -77,7 +78,9 @@ pub(super) fn evaluate(root: &Arc<Node>) -> Result<()> {
         let missing: SmallVec<[Arc<Node>; 8]> = inputs.map(|(_, input)| input.node.clone()).collect();
         if missing.is_empty() {
             let Plan { program, members, inputs } = plan;
+            let _watch = Watch::open(|draft| watch::pass(draft, &program, &members, &inputs));
             let outputs = claim_outputs(members, &inputs, &wanted);
+            recorder::note(|draft| outputs.iter().for_each(|output| draft.stores(output.claim.node())));
             run(&program, inputs, outputs);
             return Ok(());
         }
@@ -100,6 +103,7 @@ fn is_producer(node: &Node) -> bool {
 fn produce(node: &Arc<Node>) {
     if let Some((claim, expression)) = node.claim() {
         let Expression::Produce(production) = expression else { unreachable!("the node is a producer") };
+        let _watch = Watch::open(|draft| draft.stores(node));
         claim.finish(production.run(node.dtype, None));
     }
 }

@@ -6,6 +6,7 @@
 //! - `plan`: lowers a node, and the pending nodes that can share its pass, to one block program.
 //! - `evaluate`: decides which of those are worth storing, finds them storage, and runs the pass.
 //! - `backlog`: each thread's unfinished nodes, which keeps pending work and pinned memory bounded.
+//! - `watch`: describes launches to the profiler.
 //!
 //! No lock is held while a kernel runs, and a thread that has claimed nodes waits for no other claim
 //! that could need them, so any number of threads can use one graph.
@@ -18,7 +19,9 @@ mod plan;
 mod record;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 pub use backlog::sync;
 pub(crate) use node::{Node, Producer};
 pub(crate) use record::Argument;
+pub(crate) use watch::patiently;

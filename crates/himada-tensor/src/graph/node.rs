@@ -6,7 +6,7 @@
 
 use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use himada_kernels::Epilogue;
@@ -14,6 +14,7 @@ use himada_kernels::block::{Fold, Generator, Op, Pattern};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use crate::profile::recorder;
 use crate::storage::Storage;
 use crate::{AnyView, AnyViewMut, DType, Error, Layout, ReduceOp, Result, Scalar, Tensor};
 
@@ -22,6 +23,11 @@ use crate::{AnyView, AnyViewMut, DType, Error, Layout, ReduceOp, Result, Scalar,
 pub(crate) trait Producer: Any + Send + Sync {
     /// Fills `out` from `inputs`, and passes every finished element through `epilogue` exactly once.
     fn run(&self, inputs: &[AnyView], out: AnyViewMut, epilogue: Option<&dyn Epilogue>) -> Result<()>;
+
+    /// Where the profiler gets its name from.
+    fn path(&self) -> &'static str {
+        std::any::type_name::<Self>()
+    }
 }
 
 /// A [`Producer`] with its inputs and the layout of its output.
@@ -33,6 +39,7 @@ pub(crate) struct Production {
 
 impl Production {
     pub fn run(&self, dtype: DType, epilogue: Option<&dyn Epilogue>) -> Result<Storage> {
+        recorder::note(|draft| draft.name(self.producer.path(), dtype, self.layout.shape()));
         let inputs = self.inputs.iter().map(Tensor::view).collect::<Result<SmallVec<[_; 3]>>>()?;
         let mut storage = Storage::new(self.layout.len() * dtype.size())?;
         self.producer.run(&inputs, AnyViewMut::new(&mut storage, dtype, self.layout.clone())?, epilogue)?;
@@ -92,6 +99,8 @@ pub(crate) struct Node {
     pub stage: AtomicU32,
     /// Whether a pass has found this node cheaper to recompute than to store.
     pub is_cheap: AtomicBool,
+    /// The profiler's number for it, or zero.
+    pub id: AtomicUsize,
     pub expression: Mutex<Option<Expression>>,
     outcome: OnceLock<Result<Storage, Box<Error>>>,
 }
@@ -114,8 +123,8 @@ impl Node {
 
     #[inline]
     fn blank(dtype: DType, len: usize) -> Self {
-        let (burden, stage, is_cheap, expression, outcome) = Default::default();
-        Self { dtype, len, burden, stage, is_cheap, expression, outcome }
+        let (burden, stage, is_cheap, id, expression, outcome) = Default::default();
+        Self { dtype, len, burden, stage, is_cheap, id, expression, outcome }
     }
 
     #[inline]
@@ -167,7 +176,9 @@ impl Node {
         }
         if Arc::weak_count(node) > 0 {
             let (dtype, taken) = (node.dtype, std::mem::replace(node, PLACEHOLDER.clone()));
+            let id = taken.id.load(Relaxed);
             *node = taken.into_storage().map_or_else(|shared| shared, |storage| Self::ready(dtype, storage));
+            node.id.store(id, Relaxed);
         }
         Arc::get_mut(node).is_some()
     }

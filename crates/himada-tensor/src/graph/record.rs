@@ -12,7 +12,7 @@ use himada_kernels::block::{Fold, Generator, Op, Pattern};
 use smallvec::SmallVec;
 
 use super::node::{Burden, Expression, Node, Operand, Producer, Production};
-use super::{backlog, eager};
+use super::{backlog, eager, watch};
 use crate::{DType, Layout, ReduceOp, Result, Scalar, Tensor};
 
 /// The weight of an array that a pending node keeps alive; an op weighs one.
@@ -48,7 +48,7 @@ impl Argument {
 
 /// The node for `expression`: its result if that is quick to get, and otherwise a pending node.
 fn record(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>> {
-    if let Some(outcome) = eager::try_compute(dtype, len, &expression) {
+    if let Some(outcome) = watch::try_compute(dtype, len, &expression) {
         return outcome;
     }
     let (mut burden, mut stage) = (Burden { weight: 1, depth: 1 }, 0);
@@ -141,7 +141,7 @@ impl Tensor {
             return Self::map_views(op, dtype, arguments.into_iter().collect());
         }
         // The common case needs no planning of the layout.
-        if eager::is_quick(len, &arguments) {
+        if eager::is_quick(len, &arguments) && watch::is_idle() {
             return eager::map_whole(op, dtype, arguments);
         }
         let (layout, mut operands) = (first.layout.clone(), SmallVec::new());
@@ -233,7 +233,7 @@ impl Tensor {
     ) -> Result<Self> {
         let tensor = Self::defer(dtype, layout, inputs, producer)?;
         backlog::finish_sinks();
-        if tensor.node.len <= EPILOGUE_LEN || !config().fusion {
+        if (tensor.node.len <= EPILOGUE_LEN && !watch::is_patient()) || !config().fusion {
             tensor.node.force()?;
         } else {
             backlog::add_sink(&tensor.node, None);

@@ -5,6 +5,7 @@ use himada_kernels::{Dims, concat, copy};
 use smallvec::SmallVec;
 
 use crate::graph::Node;
+use crate::profile::recorder::Watch;
 use crate::{Error, Layout, Result, Tensor};
 
 /// A `cat` that adds at most this fraction to its first tensor looks like a step of a growing cache.
@@ -23,6 +24,7 @@ impl Tensor {
         }
         // Computing the value first lets go of any hold that it had on this tensor.
         let value = value.view()?;
+        let _watch = Watch::named("assemble::assign", self.dtype(), value.shape());
         copy(&value, self.view_mut()?.edit(region)?)?;
         Ok(self)
     }
@@ -50,6 +52,7 @@ impl Tensor {
             && Node::make_exclusive(&mut parts[0].node);
         if grows && let Some(layout) = parts[0].extended(axis, size) {
             let mut grown = Self::new(parts.remove(0).node, layout);
+            let _watch = Watch::named("assemble::append", dtype, grown.shape());
             let added = grown.view_mut()?.edit(|layout| layout.narrow(axis, first_size, size - first_size))?;
             concat(&views(&parts)?, axis, added)?;
             return Ok(grown);

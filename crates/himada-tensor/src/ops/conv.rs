@@ -3,29 +3,12 @@
 //! Images come out channels-last behind their usual shape, so that the next layer reads them as they
 //! are. Half types are widened to f32 and rounded once.
 
+use himada_kernels::Dims;
 use himada_kernels::conv::{ConvOptions, Convolution};
-use himada_kernels::{Dims, Epilogue};
 
 use crate::graph::Producer;
-use crate::{AnyView, AnyViewMut, DType, Error, Layout, ReduceOp, Result, Tensor};
-
-/// Its inputs are the image, the weight and perhaps a bias.
-struct Forward(Convolution);
-
-impl Producer for Forward {
-    fn run(&self, inputs: &[AnyView], out: AnyViewMut, epilogue: Option<&dyn Epilogue>) -> Result<()> {
-        self.0.forward(&inputs[0], &inputs[1], inputs.get(2), out, epilogue)
-    }
-}
-
-/// Its inputs are the gradient of the output and the weight.
-struct InputGradient(Convolution);
-
-impl Producer for InputGradient {
-    fn run(&self, inputs: &[AnyView], out: AnyViewMut, epilogue: Option<&dyn Epilogue>) -> Result<()> {
-        self.0.input_gradient(&inputs[1], &inputs[0], out, epilogue)
-    }
-}
+use crate::tune::Pass;
+use crate::{DType, Error, Layout, ReduceOp, Result, Tensor};
 
 impl Tensor {
     /// The convolution of this `[batch, channels, spatial..]` image, which has 1 to 3 spatial axes, with
@@ -38,7 +21,7 @@ impl Tensor {
         let (layout, wide) = (Layout::channels_last(conv.output_shape())?, dtype.compute());
         let bias = bias.map(|bias| bias.cast(wide)).transpose()?;
         let inputs = [self.cast(wide)?, weight.cast(wide)?].into_iter().chain(bias);
-        Self::produce(wide, layout, inputs, Forward(conv))?.cast(dtype)
+        Self::produce(wide, layout, inputs, Pass::Forward.of(conv))?.cast(dtype)
     }
 
     /// The gradient of the input of [`conv`](Self::conv).
@@ -47,7 +30,8 @@ impl Tensor {
         let dtype = output_grad.float_dtype([&weight])?;
         output_grad.check_gradient_of(conv.output_shape())?;
         let inputs = [output_grad.cast(dtype.compute())?, weight.cast(dtype.compute())?];
-        Self::produce(dtype.compute(), Layout::channels_last(x_shape)?, inputs, InputGradient(conv))?.cast(dtype)
+        Self::produce(dtype.compute(), Layout::channels_last(x_shape)?, inputs, Pass::InputGradient.of(conv))?
+            .cast(dtype)
     }
 
     /// The gradient of the weight of [`conv`](Self::conv), stored in the order of the layout `weight`.
@@ -58,7 +42,8 @@ impl Tensor {
         let (x, output_grad) = (x.cast(dtype.compute())?, output_grad.cast(dtype.compute())?);
         let (output_grad, x) = (output_grad.view()?, x.view()?);
         let layout = Layout::dense(weight.shape(), weight.physical_order())?;
-        Self::build(dtype.compute(), layout, |out| conv.weight_gradient(&x, &output_grad, out))?.cast(dtype)
+        Self::build(dtype.compute(), layout, |out| Pass::WeightGradient.of(conv).run(&[x, output_grad], out, None))?
+            .cast(dtype)
     }
 
     /// The gradient of the bias of [`conv`](Self::conv): the sum over every axis but the channels.

@@ -3,6 +3,7 @@
 use himada_kernels::Dims;
 use himada_kernels::index::{self, Indexing, Nonzero, Update};
 
+use crate::profile::recorder::Watch;
 use crate::{DType, Layout, Result, Tensor};
 
 impl Tensor {
@@ -31,6 +32,7 @@ impl Tensor {
         let (mut table, values) = (self.cast(wide)?, values.cast(wide)?);
         // Computing these first lets go of any hold that they had on the table.
         let (indices, values) = (indices.view()?, values.view()?);
+        let _watch = Watch::named("index::scatter", wide, table.shape());
         index::scatter(table.view_mut()?, indexing, &indices, &values, update)?;
         table.cast(dtype)
     }

@@ -2,21 +2,13 @@
 //!
 //! All are one call of the matrix engine, made lazily so that the elementwise ops that follow can be its epilogue.
 
-use himada_kernels::gemm::{Factor, matmul_factors, matmul_fused, matmul_shape};
+use himada_kernels::gemm::{Factor, matmul_factors, matmul_shape};
 use himada_kernels::{Dims, Epilogue};
 
 use crate::graph::Producer;
 use crate::quant::Dequantize;
+use crate::tune::Operation;
 use crate::{AnyView, AnyViewMut, DType, Error, Layout, Result, Tensor};
-
-/// Its inputs are the left and the right operand, and perhaps a bias.
-struct Product;
-
-impl Producer for Product {
-    fn run(&self, inputs: &[AnyView], out: AnyViewMut, epilogue: Option<&dyn Epilogue>) -> Result<()> {
-        matmul_fused(&inputs[0], &inputs[1], inputs.get(2), out, epilogue)
-    }
-}
 
 /// A product in which an operand with a layout here is read from its packed form. Such an operand
 /// is two inputs: its codes and its scales.
@@ -99,7 +91,7 @@ impl Tensor {
         let layout = product_layout(self.layout(), right.layout())?;
         let packed = [&self, &right].map(Self::packed_form);
         if packed.iter().all(Option::is_none) {
-            return Self::produce(dtype, layout, [self, right].into_iter().chain(bias), Product);
+            return Self::produce(dtype, layout, [self, right].into_iter().chain(bias), Operation::Product);
         }
         let (mut inputs, mut sides) = (Vec::new(), [None, None]);
         for ((operand, packed), side) in [self, right].into_iter().zip(packed).zip(&mut sides) {

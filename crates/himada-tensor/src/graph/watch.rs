@@ -1,0 +1,98 @@
+//! Tells the profiler about the graph's launches, and lets a caller keep short ops in the graph.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use himada_kernels::block::{Fold, Program};
+
+use super::eager;
+use super::node::{Expression, Node, Operand};
+use super::plan::{Input, Member};
+use crate::profile::recorder::{self, Draft, Watch, describe};
+use crate::{DType, Result};
+
+thread_local! {
+    static IS_PATIENT: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `record` with no op computed at its call for being short, so that fusion does not depend on sizes.
+pub(crate) fn patiently<R>(record: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_PATIENT.set(self.0);
+        }
+    }
+
+    let _restore = Restore(IS_PATIENT.replace(true));
+    record()
+}
+
+#[inline(always)]
+pub(super) fn is_patient() -> bool {
+    IS_PATIENT.get()
+}
+
+/// Whether short ops may go by a path that this module does not see.
+#[inline(always)]
+pub(super) fn is_idle() -> bool {
+    !(is_patient() | recorder::is_on())
+}
+
+/// [`eager::try_compute`], for whoever watches.
+#[inline(always)]
+pub(super) fn try_compute(dtype: DType, len: usize, expression: &Expression) -> Option<Result<Arc<Node>>> {
+    if is_idle() { eager::try_compute(dtype, len, expression) } else { watched(dtype, len, expression) }
+}
+
+#[cold]
+fn watched(dtype: DType, len: usize, expression: &Expression) -> Option<Result<Arc<Node>>> {
+    let (name, fold) = match *expression {
+        _ if is_patient() => return None,
+        Expression::Map(op, _) => (op.name(), None),
+        Expression::Reduce(op, fold, _) => (op.name(), Some(fold)),
+        Expression::Generate(_) | Expression::Produce(_) => return None,
+    };
+    let _watch = Watch::open(|_| ());
+    eager::try_compute(dtype, len, expression).inspect(|outcome| {
+        let Ok(result) = outcome else { return };
+        recorder::note(|draft| {
+            let step = draft.step(name);
+            expression.operands().iter().filter_map(Operand::node).for_each(|node| draft.reads(step, node));
+            draft.computes(step, result);
+            draft.stores(result);
+            draft.launch.shapes = shapes(dtype, len, fold);
+        });
+    })
+}
+
+fn shapes(dtype: DType, len: usize, fold: Option<Fold>) -> String {
+    match fold {
+        None => describe(dtype, &[len]),
+        Some(Fold { groups, rows, columns }) => format!("{dtype} {groups}x({rows})x{columns}"),
+    }
+}
+
+/// Describes the pass that runs `program`.
+#[cold]
+pub(super) fn pass(draft: &mut Draft, program: &Program, members: &[Member], inputs: &[Input]) {
+    let (mut steps, mut reads) = (BTreeMap::new(), BTreeMap::new());
+    for line in program.lines() {
+        reads.extend(line.input().map(|input| (line.value, &inputs[input].node)));
+        let Some(name) = line.name() else { continue };
+        let step = draft.step(name);
+        for operand in line.operands {
+            steps.get(operand).inspect(|&&earlier| draft.follows(step, earlier));
+            reads.get(operand).inspect(|node| draft.reads(step, node));
+        }
+        steps.insert(line.value, step);
+    }
+    for member in members {
+        steps.get(&member.value).inspect(|&&step| draft.computes(step, &member.node));
+    }
+    if let Some(root) = members.last() {
+        draft.launch.shapes = shapes(root.node.dtype, root.node.len, program.fold());
+    }
+}
