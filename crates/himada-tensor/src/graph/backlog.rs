@@ -7,10 +7,10 @@ use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use himada_kernels::block::Fold;
+use himada_kernels::block::{BinaryOp, Fold, Op};
 use smallvec::SmallVec;
 
-use super::Node;
+use super::node::{Expression, Node, Operand};
 use crate::Result;
 
 /// Reductions that may wait at once. Each is small, and pins something large.
@@ -54,6 +54,18 @@ fn finish(nodes: impl Iterator<Item = Weak<Node>>) -> Result<()> {
 }
 
 impl Backlog {
+    /// The recent addition that is all that reads the waiting producer. That is how gradients are
+    /// accumulated, and as an epilogue it keeps a recurrent layer from holding one for each time step.
+    fn accumulation(&self) -> Option<Weak<Node>> {
+        let (product, _) = self.sinks.iter().find(|(node, fold)| fold.is_none() && node.strong_count() == 1)?;
+        let is_product =
+            |operand: &Operand| matches!(operand, Operand::Aligned(node) if Arc::as_ptr(node) == product.as_ptr());
+        let adds_it = |node: &&Weak<Node>| {
+            unfinished(node).is_some_and(|node| matches!(&*node.expression.lock(), Some(Expression::Map(Op::Binary(BinaryOp::Add), operands)) if operands.iter().any(is_product)))
+        };
+        self.maps.iter().rev().take(SWEEP_INTERVAL).find(adds_it).cloned()
+    }
+
     /// Forgets finished nodes, and returns those that have waited too long.
     fn sweep(&mut self) -> Vec<Weak<Node>> {
         let (mut waiting, mut bytes) = (0, 0usize);
@@ -115,7 +127,7 @@ fn try_finish_sinks() -> Result<()> {
 /// Computes the waiting reductions and producer, while their inputs are still in cache.
 pub(super) fn finish_sinks() {
     if with_backlog(|backlog| !backlog.sinks.is_empty()) {
-        let _ = try_finish_sinks();
+        let _ = finish(with_backlog(|backlog| backlog.accumulation()).into_iter()).and(try_finish_sinks());
     }
 }
 

@@ -108,3 +108,25 @@ fn threads_that_read_one_pending_graph_agree() -> crate::Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_product_takes_the_ops_after_it_as_its_epilogue() -> crate::Result<()> {
+    let (x, weight) = (ramp(&[70, 17]), ramp(&[17, 68]));
+    let layer =
+        |product: Tensor| product.binary(Sub, ramp(&[68]))?.binary(Add, ramp(&[70, 68]))?.relu()?.to_vec::<f32>();
+    let held = x.clone().matmul(weight.clone())?;
+    assert_eq!(is_pending(&held), config().fusion);
+    assert_eq!(layer(held.clone())?, layer(x.matmul(weight)?)?);
+    assert_eq!(held.to_vec::<f32>()?[1], 136.0);
+    Ok(())
+}
+
+#[test]
+fn a_sum_of_products_holds_one_of_them_at_a_time() -> crate::Result<()> {
+    let product = || ramp(&[70, 17]).matmul(ramp(&[17, 68]));
+    let sum = product()?.binary(Add, ramp(&[70, 68]))?;
+    let _next = product()?;
+    assert!(!is_pending(&sum));
+    assert_eq!(sum.to_vec::<f32>()?[1], 137.0);
+    Ok(())
+}
