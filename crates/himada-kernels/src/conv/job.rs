@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::gemm::{self, Epilogue, Matrix, MatrixMut, Window};
+use crate::gemm::{self, Ahead, Epilogue, Matrix, MatrixMut, Window};
 use crate::memory::Buffer;
 use crate::simd::{Real, vectorized};
 use crate::window::Slide;
@@ -120,6 +120,15 @@ impl<T: Real> Correlation<'_, T> {
                 gemm::copy(Matrix::new(rows.data(), kernels.transposed()), out);
             }
         }
+    }
+
+    /// The cache lines that [`stage`](Self::stage) reads for a block of the first group.
+    pub fn staged_lines(&self, [read, written]: [Range<usize>; 2]) -> Ahead {
+        let ([rows, columns], taps) =
+            (if self.backward { [read, written] } else { [written, read] }, self.geometry.taps());
+        let row_len = self.geometry.sources * taps;
+        let first = self.weight.as_ptr().wrapping_add(rows.start * row_len + columns.start * taps);
+        Ahead::runs(first, [rows.len(), columns.len() * taps], row_len as isize)
     }
 
     /// Writes the bias, or zeros, to whole pixels.

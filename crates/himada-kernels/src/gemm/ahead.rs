@@ -36,6 +36,12 @@ impl Ahead {
         Self { run: address.addr(), run_stride, run_bytes, offset: 0, lines, pace: 0 }
     }
 
+    /// The lines of `shape[0]` runs of `shape[1]` elements that are `stride` apart. They may be at any address.
+    #[inline]
+    pub fn runs<T>(first: *const T, shape: [usize; 2], stride: isize) -> Self {
+        Self::new(first.cast(), 8 * size_of::<T>(), Window { origin: 0, shape, strides: [stride, 1] })
+    }
+
     /// Spreads the lines over so many steps.
     #[inline]
     pub fn over(self, steps: usize) -> Self {

@@ -27,6 +27,7 @@ mod strip;
 mod thin;
 mod tile;
 
+pub(crate) use ahead::Ahead;
 pub use batch::matmul_shape;
 pub use blocking::Blocking;
 pub(crate) use code::fill_by_runs;
@@ -40,7 +41,7 @@ pub(crate) use scratch::Scratch;
 pub(crate) use serial::{add, multiply, multiply_exactly};
 pub use sink::Epilogue;
 pub(crate) use source::{Input, Operand, Source, Storage, Values};
-pub(crate) use strip::{Panels, Start, multiply_panels};
+pub(crate) use strip::{Chores, Panels, Start, multiply_panels, multiply_with_chores};
 pub(crate) use tile::{HEIGHT, TileShape};
 
 use crate::simd::Lane;

@@ -61,20 +61,31 @@ pub(crate) enum Start<M> {
 
 /// `out = start + left · right`, with no blocking and no packing. A matrix in `start` must have dense rows.
 pub(crate) fn multiply_panels<T: Lane>(left: Matrix<T>, right: Panels<T>, start: Start<Matrix<T>>, out: MatrixMut<T>) {
+    multiply_with_chores(left, right, start, out, &mut Chores::default());
+}
+
+/// [`multiply_panels`], with chores.
+pub(crate) fn multiply_with_chores<T: Lane>(
+    left: Matrix<T>,
+    right: Panels<T>,
+    start: Start<Matrix<T>>,
+    out: MatrixMut<T>,
+    chores: &mut Chores<T>,
+) {
     // SAFETY: every CPU has groups of one.
-    unsafe { multiply_block::<T, 1>(left, right, start, out, &mut Chores::default()) };
+    unsafe { multiply_block::<T, 1>(left, right, start, out, chores) };
 }
 
 /// Data movement that the tiles do on the side, while their multipliers are busy.
 #[derive(Default)]
-pub(super) struct Chores<'a, T> {
+pub(crate) struct Chores<'a, T> {
     /// Each tile takes a step of each.
     pub ahead: [Ahead; 2],
     /// Where to pack the right operand as it is read. The block must be one strip of full height.
     pub pack_to: Option<&'a mut [T]>,
 }
 
-/// [`multiply_panels`], with chores, for operands whose elements are groups of `GROUP` values.
+/// [`multiply_with_chores`], for operands whose elements are groups of `GROUP` values.
 ///
 /// # Safety
 /// [`group_size`](crate::simd::group_size) must have offered the group.

@@ -5,16 +5,17 @@
 //! would not stay in cache, the tiles are shared and tasks take blocks of output channels.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
 use super::squares::{Convert, Gather, Scatter};
 use super::tiling::{Block, Spacing, Squares, Tiling};
-use super::{Scheme, part, tiling};
+use super::{Scheme, fetching, part, tiling};
 use crate::Result;
 use crate::conv::direct;
 use crate::conv::job::Correlation;
-use crate::gemm::{HEIGHT, Matrix, Panels, Scratch, Start, TileShape, chunks, multiply_panels};
+use crate::gemm::{Ahead, Chores, HEIGHT, Matrix, Panels, Scratch, Start, TileShape, chunks, multiply_with_chores};
 use crate::memory::Buffer;
 use crate::simd::Real;
 use crate::threads::{self, SharedSlice, share};
@@ -60,9 +61,9 @@ pub(in crate::conv) fn correlate<T: Real>(scheme: &Scheme<T>, job: &Correlation<
     if !failed.is_empty() {
         let mut exact = Buffer::new(len)?;
         direct::correlate(&Correlation { epilogue: None, ..*job }, &mut exact)?;
-        for block in &failed {
-            // SAFETY: every task has ended, and the blocks are disjoint.
-            let runs = || unsafe { pass.runs(block) };
+        for tiles in failed {
+            // SAFETY: every task has ended, and no tile is listed twice.
+            let runs = || unsafe { pass.runs(tiles.clone()) };
             runs().for_each(|(offset, run)| run.copy_from_slice(&exact[offset..][..run.len()]));
             job.finish_runs(runs());
         }
@@ -77,8 +78,8 @@ struct Pass<'a, T> {
     tiling: Tiling,
     tile: TileShape,
     out: SharedSlice<'a, T>,
-    /// The blocks of the output that are not finite, and so not finished.
-    failed: Mutex<Vec<Block>>,
+    /// The tiles of the output that are not finite, and so not finished.
+    failed: Mutex<Vec<Range<usize>>>,
 }
 
 impl<T: Real> Pass<'_, T> {
@@ -105,16 +106,24 @@ impl<T: Real> Pass<'_, T> {
         threads::for_ranges(blocks, self.cost(self.tiling.len()), &|range| {
             let widths = [read, columns.min(written.next_multiple_of(self.tile.lanes))];
             let [mut inputs, mut sums] = widths.map(|width| Squares::scratch(points, [rows, width]));
-            for strips in range.map(|block| share(strips, blocks, block)) {
-                let tiles = strips.start * HEIGHT..self.tiling.len().min(strips.end * HEIGHT);
+            let tiles_of = |block: usize| {
+                let strips = share(strips, blocks, block);
+                strips.start * HEIGHT..self.tiling.len().min(strips.end * HEIGHT)
+            };
+            for (tiles, next) in range.map(|block| (tiles_of(block), tiles_of(block + 1))) {
                 self.transform_input(tiles.clone(), 0..read, inputs.tail_mut(0));
+                let next = self.source_block(next, 0..read).lines(self.job.source.as_ptr());
+                let lines = [next, self.target_block(tiles.clone(), 0..written).lines(self.out.as_ptr())];
+                let (mut chores, mut is_finite) = (fetching(lines, points, [tiles.len(), written], self.tile), true);
                 for channels in chunks(written, columns) {
                     let kernels = spacing.over(&kernels[channels.start / width * panel_len..]);
                     let shape = [tiles.len(), channels.len(), read];
-                    self.multiply(shape, [inputs.tail(0), kernels], Start::Zero, sums.tail_mut(0));
+                    self.multiply(shape, [inputs.tail(0), kernels], Start::Zero, sums.tail_mut(0), &mut chores);
                     // SAFETY: these tiles belong to this task.
-                    unsafe { self.write(tiles.clone(), channels, sums.tail(0)) };
+                    is_finite &= unsafe { self.write(tiles.clone(), channels, sums.tail(0)) };
                 }
+                // SAFETY: as above.
+                unsafe { self.finish(tiles, is_finite) };
             }
         });
         Ok(())
@@ -133,28 +142,50 @@ impl<T: Real> Pass<'_, T> {
                     self.transform_input(tiles.clone(), part(read, depth, block), spacing.over(out));
                 }
             });
+            let is_finite = AtomicBool::new(true);
             threads::for_ranges(written.div_ceil(width), self.cost(tiles.len() + HEIGHT), &|panels| {
                 let [mut sums, mut kernels] = [tiles.len(), depth].map(|rows| Squares::scratch(points, [rows, width]));
-                for channels in panels.map(|panel| part(written, width, panel)) {
-                    for (depths, inputs) in chunks(read, depth).zip(inputs.chunks(block_len)) {
-                        let start = if depths.start == 0 { Start::Zero } else { Start::Output };
-                        let shape = [tiles.len(), channels.len(), depths.len()];
-                        self.transform_kernels([depths, channels.clone()], kernels.tail_mut(0));
-                        self.multiply(shape, [spacing.over(inputs), kernels.tail(0)], start, sums.tail_mut(0));
-                    }
+                let blocks = read.div_ceil(depth);
+                let step = |step: usize| [part(read, depth, step % blocks), part(written, width, step / blocks)];
+                for index in panels.start * blocks..panels.end * blocks {
+                    let ([depths, channels], inputs) =
+                        (step(index), spacing.over(&inputs[index % blocks * block_len..]));
+                    self.transform_kernels(step(index), kernels.tail_mut(0));
+                    let lines = [self.job.staged_lines(step(index + 1)), Ahead::default()];
+                    let chores = &mut fetching(lines, points, [tiles.len(), width], self.tile);
+                    let start = if depths.start == 0 { Start::Zero } else { Start::Output };
+                    let shape = [tiles.len(), channels.len(), depths.len()];
+                    self.multiply(shape, [inputs, kernels.tail(0)], start, sums.tail_mut(0), chores);
                     // SAFETY: these channels belong to this task.
-                    unsafe { self.write(tiles.clone(), channels, sums.tail(0)) };
+                    if depths.end == read && !unsafe { self.write(tiles.clone(), channels, sums.tail(0)) } {
+                        is_finite.store(false, Ordering::Relaxed);
+                    }
                 }
+            });
+            // The epilogue waits for all the panels, as it would be slow on runs of one panel's channels.
+            let cost = if self.job.epilogue.is_some() { tiles.len() * points * written / 4 } else { 0 };
+            threads::for_ranges(tiles.len(), cost, &|range| {
+                let tiles = tiles.start + range.start..tiles.start + range.end;
+                // SAFETY: these tiles belong to this task.
+                unsafe { self.finish(tiles, is_finite.load(Ordering::Relaxed)) };
             });
         }
         Ok(())
     }
 
-    fn transform_input(&self, tiles: Range<usize>, channels: Range<usize>, points: Squares<&mut [T]>) {
+    fn source_block(&self, tiles: Range<usize>, channels: Range<usize>) -> Block {
         let [_, rows, columns] = self.slides;
-        let shape = [rows.sources, columns.sources, self.job.channels()[0]];
-        let block = &Block { tiling: self.tiling, shape, tiles, channels };
-        (self.scheme.input)(Gather { block, image: self.job.source, padding: [rows.padding, columns.padding], points });
+        Block { tiling: self.tiling, shape: [rows.sources, columns.sources, self.job.channels()[0]], tiles, channels }
+    }
+
+    fn target_block(&self, tiles: Range<usize>, channels: Range<usize>) -> Block {
+        let [_, rows, columns] = self.slides;
+        Block { tiling: self.tiling, shape: [rows.targets, columns.targets, self.job.channels()[1]], tiles, channels }
+    }
+
+    fn transform_input(&self, tiles: Range<usize>, channels: Range<usize>, points: Squares<&mut [T]>) {
+        let (block, padding) = (&self.source_block(tiles, channels), [self.slides[1].padding, self.slides[2].padding]);
+        (self.scheme.input)(Gather { block, image: self.job.source, padding, points });
     }
 
     /// Writes one panel for each point, from the kernels between some channels.
@@ -184,52 +215,53 @@ impl<T: Real> Pass<'_, T> {
         [inputs, kernels]: [Squares<&[T]>; 2],
         start: Start<Matrix<T>>,
         mut sums: Squares<&mut [T]>,
+        chores: &mut Chores<T>,
     ) {
         let (points, columns) = (self.scheme.points(), columns.next_multiple_of(self.tile.lanes));
         for point in 0..points {
             let (first, distance) = (point * kernels.spacing.point, points * kernels.spacing.point);
             let right = Panels::spaced(&kernels.data[first..], [depth, columns], self.tile, distance);
-            multiply_panels(inputs.matrix(point, [rows, depth]), right, start, sums.matrix_mut(point, [rows, columns]));
+            multiply_with_chores(
+                inputs.matrix(point, [rows, depth]),
+                right,
+                start,
+                sums.matrix_mut(point, [rows, columns]),
+                chores,
+            );
         }
     }
 
-    /// Writes a block of the output from its points, and finishes it.
+    /// Writes a block of the output from its points, and returns whether it is finite.
     ///
     /// # Safety
     /// No other task may have the block.
-    unsafe fn write(&self, tiles: Range<usize>, channels: Range<usize>, points: Squares<&[T]>) {
-        let ([_, rows, columns], bias) = (self.slides, self.job.bias.map(|bias| &bias[channels.clone()]));
-        let block = Block {
-            tiling: self.tiling,
-            shape: [rows.targets, columns.targets, self.job.channels()[1]],
-            tiles,
-            channels,
-        };
-        // SAFETY: the output has this shape, and the rest is the caller's promise.
-        unsafe {
-            if (self.scheme.output)(Scatter { block: &block, points, bias, image: &self.out }) {
-                self.job.finish_runs(self.runs(&block));
-            } else {
-                self.failed.lock().push(block);
-            }
-        }
+    unsafe fn write(&self, tiles: Range<usize>, channels: Range<usize>, points: Squares<&[T]>) -> bool {
+        let (bias, block) = (self.job.bias.map(|bias| &bias[channels.clone()]), &self.target_block(tiles, channels));
+        // SAFETY: the output has the block's shape, and the rest is the caller's promise.
+        unsafe { (self.scheme.output)(Scatter { block, points, bias, image: &self.out }) }
     }
 
-    /// The runs of consecutive elements that a block of the output is made of, each with its offset.
+    /// Hands written tiles to the epilogue, or lists them to be computed again.
     ///
     /// # Safety
-    /// Nothing else may touch the block while they live.
-    unsafe fn runs<'a>(&'a self, block: &'a Block) -> impl Iterator<Item = (usize, &'a mut [T])> {
-        let ([height, width, stride], side) = (block.shape, self.tiling.side);
-        let rows = self.tiling.strips(block.tiles.clone(), usize::MAX).flat_map(move |strip| {
-            let ([y, x], first_row) = (strip.corner, strip.image * height);
-            (y..height.min(y + side)).map(move |y| ((first_row + y) * width + x, (width - x).min(strip.len * side)))
-        });
-        rows.flat_map(move |(first, pixels)| {
-            let (runs, len) =
-                if block.channels.len() == stride { (1, pixels * stride) } else { (pixels, block.channels.len()) };
-            let offsets = (first..first + runs).map(move |pixel| pixel * stride + block.channels.start);
-            // SAFETY: the runs are disjoint parts of the block.
+    /// No other task may have the tiles.
+    unsafe fn finish(&self, tiles: Range<usize>, is_finite: bool) {
+        // SAFETY: the caller's promise.
+        if is_finite { self.job.finish_runs(unsafe { self.runs(tiles) }) } else { self.failed.lock().push(tiles) }
+    }
+
+    /// The runs of consecutive elements that tiles of the output are made of, each with its offset.
+    ///
+    /// # Safety
+    /// Nothing else may touch the tiles while the runs live.
+    unsafe fn runs(&self, tiles: Range<usize>) -> impl Iterator<Item = (usize, &mut [T])> {
+        let ([height, width, channels], side) = (self.target_block(0..0, 0..0).shape, self.tiling.side);
+        self.tiling.strips(tiles, usize::MAX).flat_map(move |strip| {
+            let [y, x] = strip.corner;
+            let [rows, pixels] = [side.min(height - y), (strip.len * side).min(width - x)];
+            let (runs, len) = if pixels == width { (1, rows * width * channels) } else { (rows, pixels * channels) };
+            let offsets = (y..y + runs).map(move |y| ((strip.image * height + y) * width + x) * channels);
+            // SAFETY: the runs are disjoint parts of the tiles.
             offsets.map(move |offset| (offset, unsafe { self.out.slice_mut(offset..offset + len) }))
         })
     }

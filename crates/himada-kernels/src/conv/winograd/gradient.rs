@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use super::squares::{Convert, Gather};
 use super::tiling::{Block, Spacing, Squares};
-use super::{Scheme, part, tiling};
+use super::{Scheme, fetching, part, tiling};
 use crate::Result;
 use crate::conv::direct;
 use crate::conv::job::{Geometry, MOST_PARTS, WeightGradient, all_finite, sum_of_parts};
-use crate::gemm::{self, Matrix, MatrixMut, Panels, Scratch, Start, TileShape, Window, chunks, multiply_panels};
+use crate::gemm::{self, Matrix, MatrixMut, Panels, Scratch, Start, TileShape, Window, chunks, multiply_with_chores};
 use crate::simd::Real;
 use crate::threads::{self, SharedSlice, share};
 
@@ -73,28 +73,32 @@ fn sum_block<T: Real>(
     if width != targets.len() {
         gradients.data.fill(T::zero());
     }
-    for chunk in chunks(tiles.len(), depth) {
-        let (tiles, depth) = (tiles.start + chunk.start..tiles.start + chunk.end, chunk.len());
-        let block =
-            |shape, channels: &Range<usize>| Block { tiling, shape, tiles: tiles.clone(), channels: channels.clone() };
-        (scheme.input)(Gather {
-            block: &block([rows.sources, columns.sources, geometry.sources], &sources),
-            image: job.source,
-            padding: [rows.padding, columns.padding],
-            points: inputs.tail_mut(0),
-        });
-        (scheme.output_gradient)(Gather {
-            block: &block([rows.targets, columns.targets, geometry.targets], &targets),
-            image: job.gradient,
-            padding: [0, 0],
-            points: gradients.tail_mut(0),
-        });
+    let blocks = |index: usize| {
+        let chunk = part(tiles.len(), depth, index);
+        let tiles = tiles.start + chunk.start..tiles.start + chunk.end.max(chunk.start);
+        let shapes =
+            [[rows.sources, columns.sources, geometry.sources], [rows.targets, columns.targets, geometry.targets]];
+        [(shapes[0], &sources), (shapes[1], &targets)].map(|(shape, channels)| Block {
+            tiling,
+            shape,
+            tiles: tiles.clone(),
+            channels: channels.clone(),
+        })
+    };
+    for index in 0..tiles.len().div_ceil(depth) {
+        let ([source, target], next, padding) = (blocks(index), blocks(index + 1), [rows.padding, columns.padding]);
+        (scheme.input)(Gather { block: &source, image: job.source, padding, points: inputs.tail_mut(0) });
+        let points = gradients.tail_mut(0);
+        (scheme.output_gradient)(Gather { block: &target, image: job.gradient, padding: [0, 0], points });
+        let lines = [next[0].lines(job.source.as_ptr()), next[1].lines(job.gradient.as_ptr())];
+        let (mut chores, depth) = (fetching(lines, scheme.points(), [height, width], tile), source.tiles.len());
         for point in 0..scheme.points() {
-            multiply_panels(
+            multiply_with_chores(
                 inputs.matrix(point, [depth, height]).transposed(),
                 Panels::in_place(gradients.matrix(point, [depth, width]), tile).expect("the rows are whole vectors"),
-                if chunk.start == 0 { Start::Zero } else { Start::Output },
+                if index == 0 { Start::Zero } else { Start::Output },
                 sums.matrix_mut(point, [height, width]),
+                &mut chores,
             );
         }
     }

@@ -23,6 +23,7 @@ use self::squares::{Convert, Gather, Scatter, convert, gather, scatter};
 use self::tiling::Tiling;
 use self::transform::{Input, Kernel, KernelGradient, Output, OutputGradient, Transform};
 use super::job::Geometry;
+use crate::gemm::{Ahead, Chores, HEIGHT, TileShape};
 use crate::simd::Real;
 use crate::window::Slide;
 
@@ -68,6 +69,12 @@ impl<T: Real> Scheme<T> {
 /// The `index`th of the ranges of `size` that cover `0..len`.
 fn part(len: usize, size: usize, index: usize) -> Range<usize> {
     index * size..len.min((index + 1) * size)
+}
+
+/// Chores that fetch `lines` in the course of `products` products with results of `shape`.
+fn fetching<'a, T>(lines: [Ahead; 2], products: usize, [rows, columns]: [usize; 2], tile: TileShape) -> Chores<'a, T> {
+    let tiles = products * rows.div_ceil(HEIGHT) * columns.div_ceil(tile.width);
+    Chores { ahead: lines.map(|lines| lines.over(tiles)), pack_to: None }
 }
 
 fn tiling(batch: usize, [depth, rows, columns]: [Slide; 3], side: usize) -> Tiling {

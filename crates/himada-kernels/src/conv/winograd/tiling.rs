@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut, Range};
 
-use crate::gemm::{Matrix, MatrixMut, Scratch};
+use crate::gemm::{Ahead, Matrix, MatrixMut, Scratch};
 use crate::simd::Real;
 
 /// The squares that cover a batch of images, row by row.
@@ -60,6 +60,21 @@ pub(super) struct Block {
     pub shape: [usize; 3],
     pub tiles: Range<usize>,
     pub channels: Range<usize>,
+}
+
+impl Block {
+    /// About the cache lines of the block in `image`: the rows from that of its first tile to that of its last.
+    pub fn lines<T>(&self, image: *const T) -> Ahead {
+        let ([height, width, stride], Tiling { grid: [down, across], side, .. }) = (self.shape, self.tiling);
+        let first_pixel = |tile: usize| {
+            let row = tile.min(self.tiling.len()).div_ceil(across);
+            (row / down * height + height.min(row % down * side + usize::from(!row.is_multiple_of(down)))) * width
+        };
+        let (first, len) = (first_pixel(self.tiles.start), self.channels.len());
+        let pixels = first_pixel(self.tiles.end).saturating_sub(first);
+        let runs = if len == stride { [1, pixels * len] } else { [pixels, len] };
+        Ahead::runs(image.wrapping_add(first * stride + self.channels.start), runs, stride as isize)
+    }
 }
 
 /// Where an array holds squares, each of which has a run of channels at each of its points.
