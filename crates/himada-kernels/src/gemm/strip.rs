@@ -130,6 +130,14 @@ impl<T: Lane, const GROUP: usize> Kernel for Block<'_, T, GROUP> {
         let mut row = 0;
         while row < rows {
             let height = next_height::<T, GROUP>(rows - row);
+            // Under a single tile's columns, one call takes all the full strips: its set-up would rival a shallow tile.
+            let is_narrow = height == HEIGHT && columns <= width && columns % lanes == 0;
+            let full_strips = (rows - row) / HEIGHT;
+            let strips = if is_narrow && full_strips > 1 {
+                full_strips - usize::from(matches!((rows - row) % HEIGHT, 1 | 2))
+            } else {
+                1
+            };
             let out = (self.out.pointer(row, 0), self.out.stride());
             let mut strip = Strip::<T, GROUP> {
                 depth: self.left.shape()[1],
@@ -137,6 +145,7 @@ impl<T: Lane, const GROUP: usize> Kernel for Block<'_, T, GROUP> {
                 right: (self.right.first.pointer(0, 0), self.right.first.window().strides[0]),
                 panel_stride: self.right.panel_stride,
                 panels: whole,
+                strips,
                 addend: match self.start {
                     Start::Zero => None,
                     Start::Output => Some((out.0.cast_const(), out.1)),
@@ -165,7 +174,7 @@ impl<T: Lane, const GROUP: usize> Kernel for Block<'_, T, GROUP> {
                     }
                 }
             }
-            row += height;
+            row += strips * height;
         }
     }
 }

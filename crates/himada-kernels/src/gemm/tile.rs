@@ -72,6 +72,8 @@ pub(super) struct Strip<'a, T, const GROUP: usize> {
     pub right: (*const T, isize),
     pub panel_stride: usize,
     pub panels: usize,
+    /// The strips below one another. If there are several, there is one panel.
+    pub strips: usize,
     pub addend: Option<(*const T, isize)>,
     pub out: (*mut T, isize),
     pub ahead: &'a mut [Ahead; 2],
@@ -82,7 +84,7 @@ impl<T: Lane, const GROUP: usize> Strip<'_, T, GROUP> {
     /// Runs tiles of `height` rows and `vectors` vectors.
     ///
     /// # Safety
-    /// The pointers must be valid for `panels` such tiles, and the CPU must have the group.
+    /// The pointers must be valid for `strips` rows of `panels` such tiles, and the CPU must have the group.
     #[inline(always)]
     pub unsafe fn run<S: Tier>(&mut self, simd: S, height: usize, vectors: usize) {
         match height {
@@ -156,7 +158,11 @@ impl<T: Lane, const H: usize, const V: usize, const PACKS: bool, const GROUP: us
         let (TileShape { lanes, width }, pack_to) = (TileShape::on::<S, T>(), self.0.pack_to.unwrap_or_default());
         let prefetch_row =
             |row: *const T| (0..V * lanes).step_by(LINE / size_of::<T>()).for_each(|at| prefetch(row.wrapping_add(at)));
-        for panel in 0..panels {
+        for tile in 0..panels * self.0.strips {
+            let (first, panel) = if panels == 1 { ((tile * H) as isize, 0) } else { (0, tile) };
+            let (left, out) =
+                (left.wrapping_offset(first * left_stride), (out.0.wrapping_offset(first * out.1), out.1));
+            let addend = addend.map(|(start, stride)| (start.wrapping_offset(first * stride), stride));
             self.0.ahead.iter_mut().for_each(Ahead::step);
             for i in 0..H {
                 prefetch_row(out.0.wrapping_offset(i as isize * out.1).wrapping_add(panel * width));
