@@ -41,7 +41,7 @@ pub(crate) use scratch::Scratch;
 pub(crate) use serial::{add, multiply, multiply_exactly};
 pub use sink::Epilogue;
 pub(crate) use source::{Input, Operand, Source, Storage, Values};
-pub(crate) use strip::{Chores, Panels, Start, multiply_panels, multiply_with_chores};
+pub(crate) use strip::{Chores, Panels, Start, multiply_with_chores};
 pub(crate) use tile::{HEIGHT, TileShape};
 
 use crate::simd::Lane;

@@ -60,7 +60,7 @@ pub(crate) enum Start<M> {
 }
 
 /// `out = start + left · right`, with no blocking and no packing. A matrix in `start` must have dense rows.
-pub(crate) fn multiply_panels<T: Lane>(left: Matrix<T>, right: Panels<T>, start: Start<Matrix<T>>, out: MatrixMut<T>) {
+pub(super) fn multiply_panels<T: Lane>(left: Matrix<T>, right: Panels<T>, start: Start<Matrix<T>>, out: MatrixMut<T>) {
     multiply_with_chores(left, right, start, out, &mut Chores::default());
 }
 
