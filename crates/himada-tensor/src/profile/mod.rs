@@ -7,7 +7,8 @@
 //! let (total, report) = profile(|| x.relu()?.reduce(ReduceOp::Sum, &[0]));
 //! println!("{report}");
 //! assert_eq!(report.launches().last().unwrap().steps().last(), Some("sum"));
-//! # total.map(drop)
+//! # total?;
+//! # Ok::<(), himada_tensor::Error>(())
 //! ```
 //!
 //! It watches the calling thread. While it is off, a launch costs one read of a thread-local flag.
