@@ -13,7 +13,7 @@ use crate::quant::Quantized;
 use crate::simd::Widen;
 use crate::{AnyView, DType, Layout, Result, View, ViewMut, block, copy, threads};
 
-/// An element type of [`matmul`](super::matmul) and [`dot`](super::dot): `f64`, `f32`, [`f16`], [`bf16`],
+/// An element type of [`matmul`](super::matmul) and [`dot`](super::dot): `f64`, `f32`, [`struct@f16`], [`bf16`],
 /// [`F8E4M3`], [`F8E5M2`], and the signed and unsigned integers of 8 to 64 bits.
 pub trait Multiplicand: bytemuck::Pod + sealed::Multiply {}
 
