@@ -62,6 +62,11 @@ pub fn float(op: &str, args: &mut Args<Array>) -> Option<Vec<Array>> {
         "remainder" => |x, y, _| if x % y != 0.0 && (x < 0.0) != (y < 0.0) { x % y + y } else { x % y },
         "powf" | "powi" => |x, y, _| x.powf(y),
         "atanh" => |x, _, _| (x.ln_1p() - (-x).ln_1p()) / 2.0,
+        "acosh" => |x, _, _| match x - 1.0 {
+            excess @ 0.0..1.0 => (excess + (excess * (excess + 2.0)).sqrt()).ln_1p(),
+            _ if x > 1e8 => x.ln() + std::f64::consts::LN_2,
+            _ => x.acosh(),
+        },
         "atan2" => |x, y, _| x.atan2(y),
         "sign" => |x, _, _| if x == 0.0 { 0.0 } else { x.signum() },
         "clamp" => |x, low, high| x.clamp(low, high),

@@ -55,10 +55,12 @@ pub const EXCEPTIONS: &[Exception] = &[
     unless("float: remainder remainder_scalar", "loses small remainders", elementwise::float),
     unless("float: powf powi atan2", "broadcasts one way only", elementwise::float),
     unless("float: powf_scalar powf_scalar_impl", "takes the exponent through f32 or i64", elementwise::float),
-    unless("float_atanh", "loses digits near -1", elementwise::float),
+    unless("bitwise: and or xor", "broadcasts one way only", elementwise::integer),
+    unless("float: atanh acosh", "loses digits near -1 and 1", elementwise::float),
     unless("float: mean mean_dim", "panics on empty tensors", lanes::accumulate),
-    unless("float,int: scatter_nd", "drops NaN from min and max, and orders u64 as i64", modules::scatter_extreme),
+    unless("float,int: scatter_nd", "drops NaN from min and max, orders u64 as i64, and panics on overflow", modules::scatter_nd),
     unless("max_pool1d max_pool2d max_pool1d,max_pool2d: with_indices", "drops NaN in pooling", windows::max_pool),
+    unless("avg_pool1d,avg_pool2d: backward", "panics on a window past the input", windows::average_gradient),
     unless(
         "conv1d,conv2d,conv3d,conv_transpose1d,conv_transpose2d,conv_transpose3d: weight_backward",
         "panics on groups whose stride leaves part of the input unread", windows::weight_gradient,
@@ -84,12 +86,17 @@ pub const EXCEPTIONS: &[Exception] = &[
 
 /// The step of a finite difference: its rounding error is then about 1e-9 of a value.
 const STEP: f64 = 1e-7;
+/// The step for inputs of thousands of elements, whose rounding errors add up. They meet only smooth ops, so
+/// it has no tie to step over.
+const LONG_STEP: f64 = 1e-5;
 
 /// The results that `program` should have. For a differentiated program, these are its [`slopes`].
 pub fn expect(program: &Program) -> Vec<Array> {
     if !program.differentiate {
         return evaluate(program, &|_, input| input);
     }
+    let is_long = program.steps.iter().filter_map(Step::float_input).any(|input| input.num_elements() > 2000);
+    let step = if is_long { LONG_STEP } else { STEP };
     let slope = |moved: usize| {
         let reads = |step: f64| {
             evaluate(program, &|at, input| match input.dtype.is_float() {
@@ -99,16 +106,16 @@ pub fn expect(program: &Program) -> Vec<Array> {
                 false => input,
             })
         };
-        let slopes = reads(STEP).into_iter().zip(reads(-STEP)).map(|(up, down)| difference(&up, &down, &weight));
+        let slopes = reads(step).into_iter().zip(reads(-step)).map(|(up, down)| difference(&up, &down, step, &weight));
         Array { dtype: DType::F64, shape: vec![1], values: vec![Num::Float(slopes.sum())] }
     };
     (0..program.steps.len()).filter(|&at| program.steps[at].float_input().is_some()).map(slope).collect()
 }
 
-/// The slope of a weighted sum, from its terms one [`STEP`] up and one down.
-fn difference(up: &Array, down: &Array, weight: &dyn Fn(usize) -> f64) -> f64 {
+/// The slope of a weighted sum, from its terms one `step` up and one down.
+fn difference(up: &Array, down: &Array, step: f64, weight: &dyn Fn(usize) -> f64) -> f64 {
     let terms = up.values.iter().zip(&down.values).enumerate();
-    terms.map(|(i, (up, down))| weight(i) * (up.float() - down.float())).sum::<f64>() / (2.0 * STEP)
+    terms.map(|(i, (up, down))| weight(i) * (up.float() - down.float())).sum::<f64>() / (2.0 * step)
 }
 
 /// The derivative along one fixed direction that each gradient gives. An error in any element changes it.

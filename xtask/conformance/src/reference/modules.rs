@@ -1,7 +1,5 @@
 //! Plain references for products and for the ops behind Burn's layers.
 
-use std::cmp::Ordering;
-
 use burn_backend::DType;
 use burn_backend::tensor::IndexingUpdateOp;
 
@@ -28,20 +26,20 @@ pub fn matmul(_: &str, args: &mut Args<Array>) -> Option<Vec<Array>> {
     })])
 }
 
-pub fn scatter_extreme(_: &str, args: &mut Args<Array>) -> Option<Vec<Array>> {
+pub fn scatter_nd(_: &str, args: &mut Args<Array>) -> Option<Vec<Array>> {
     let (mut x, indices, values) = (args.tensor(), args.tensor(), args.tensor());
-    let better = match UPDATES[args.size()] {
-        IndexingUpdateOp::Min => Ordering::Less,
-        IndexingUpdateOp::Max => Ordering::Greater,
+    let update: fn(Num, Num) -> Num = match UPDATES[args.size()] {
+        IndexingUpdateOp::Min => |old, new| if new.is_nan() || new < old { new } else { old },
+        IndexingUpdateOp::Max => |old, new| if new.is_nan() || new > old { new } else { old },
+        IndexingUpdateOp::Add if !x.dtype.is_float() => |old, new| old + new,
+        IndexingUpdateOp::Mul if !x.dtype.is_float() => |old, new| old * new,
         _ => return None,
     };
     let run = x.shape[indices.shape[1]..].iter().product();
     for (place, values) in indices.values.chunks(indices.shape[1]).zip(values.values.chunks(run)) {
         let row = place.iter().zip(&x.shape).fold(0, |row, (i, size)| row * size + i.int() as usize);
         for (old, &new) in x.values[row * run..].iter_mut().zip(values) {
-            if new.is_nan() || new.partial_cmp(old) == Some(better) {
-                *old = new;
-            }
+            *old = update(*old, new).to(x.dtype);
         }
     }
     Some(vec![x])
@@ -67,7 +65,7 @@ pub fn backward(op: &str, args: &mut Args<Array>) -> Option<Vec<Array>> {
         let at = |step: f64| {
             output(Array::from_fn(DType::F64, &x.shape, |i| Num::Float(value(i) + step * f64::from(i == moved))))
         };
-        Num::Float(difference(&at(STEP), &at(-STEP), &|i| grad.values[i].float()))
+        Num::Float(difference(&at(STEP), &at(-STEP), STEP, &|i| grad.values[i].float()))
     };
     Some(vec![Array::from_fn(x.dtype, &x.shape, slope)])
 }

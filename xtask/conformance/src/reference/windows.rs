@@ -66,6 +66,24 @@ pub fn max_pool(op: &str, args: &mut Args<Array>) -> Option<Vec<Array>> {
     Some(results)
 }
 
+pub fn average_gradient(_: &str, args: &mut Args<Array>) -> Option<Vec<Array>> {
+    let (x, grad, kernel) = (args.tensor(), args.tensor(), args.sizes());
+    let window = Window { stride: args.sizes(), padding: args.sizes(), dilation: vec![1; kernel.len()] };
+    let (counts_padding, input, taps) = (args.flag(), &x.shape[2..], places(&kernel));
+    let (area, mut sums) = (input.iter().product::<usize>(), vec![0.0; x.values.len()]);
+    for (place, grad) in zip(places(&grad.shape), &grad.values) {
+        let sources: Vec<_> = taps.iter().filter_map(|tap| window.source(input, &place[2..], tap)).collect();
+        let is_padded = |tap: &&Vec<usize>| {
+            (0..input.len()).all(|i| window.coordinate(i, &place[2..], tap) < (input[i] + window.padding[i]) as isize)
+        };
+        let count = if counts_padding { taps.iter().filter(is_padded).count() } else { sources.len() };
+        for source in sources {
+            sums[(place[0] * x.shape[1] + place[1]) * area + source] += grad.float() / count as f64;
+        }
+    }
+    Some(vec![Array::from_fn(x.dtype, &x.shape, |i| Num::Float(sums[i]))])
+}
+
 /// Only for grouped convolutions.
 pub fn weight_gradient(op: &str, args: &mut Args<Array>) -> Option<Vec<Array>> {
     let (mut x, weight, mut grad) = (args.tensor(), args.tensor(), args.tensor());
