@@ -7,9 +7,10 @@ use std::ops::Range;
 
 use num_traits::Float;
 
-use crate::gemm::{Input, Matrix, MatrixMut, Operand, Scratch, Start, Window, chunks, multiply};
+use crate::gemm::{Input, Matrix, MatrixMut, Operand, Start, Window, chunks, multiply};
 use crate::number::with_real;
 use crate::packed::fill_packed;
+use crate::scratch::Scratch;
 use crate::simd::{Lane, vectorized};
 use crate::threads::{self, SharedSlice};
 use crate::view::cast_bytes_mut;

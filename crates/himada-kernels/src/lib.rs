@@ -22,6 +22,7 @@ mod packed;
 pub mod pool;
 pub mod quant;
 pub mod resample;
+mod scratch;
 mod short_dot;
 pub mod simd;
 pub mod threads;

@@ -8,9 +8,12 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
-use himada_core::{HardwareDNA, MemoryMode, config};
+use himada_core::{MemoryMode, config};
 
 use crate::memory::Buffer;
+
+/// What outgrows the caches near a core gains nothing from staying, and goes back to the pool.
+const LARGEST_KEPT: usize = 6 << 20;
 
 thread_local! {
     /// A stack, so that each level of a loop nest gets back the buffer that it had.
@@ -61,10 +64,9 @@ impl<T: Pod> DerefMut for Scratch<T> {
 impl<T> Drop for Scratch<T> {
     #[inline]
     fn drop(&mut self) {
-        // What outgrows the core's own cache gains nothing from staying, and goes back to the pool.
         if let Some(buffer) = self.buffer.take()
             && config().memory != MemoryMode::Minimal
-            && buffer.len() <= HardwareDNA::get().caches.l2_or_typical()
+            && buffer.len() <= LARGEST_KEPT
         {
             SPARE.try_with(|spare| spare.borrow_mut().push(buffer)).ok();
         }

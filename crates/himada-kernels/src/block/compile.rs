@@ -86,8 +86,8 @@ pub(super) struct Compiled<'a> {
     run: u32,
 }
 
-/// The cycles that sixteen elements take to come from memory or go to it.
-const STREAM_COST: usize = 4;
+/// The cycles that sixteen elements take to be reduced along a row, or spread along one.
+const ROW_COST: usize = 2;
 /// The cycles that sixteen random numbers take.
 const GENERATE_COST: usize = 32;
 
@@ -104,13 +104,18 @@ impl<'a> Compiled<'a> {
             chunks: Homes::default(),
             accumulates: program.fold.is_some_and(|fold| !fold.is_local()),
             width: 1,
-            cost: STREAM_COST * (sources.len() + outputs.len()),
+            cost: 0,
             held: None,
             run: 0,
         };
         compiled.find_readers(outputs)?;
         let copied = compiled.place_outputs(sources, outputs);
         compiled.schedule();
+        // Sixteen elements take about a cycle for each of their bytes to come from memory or go to it.
+        let moved =
+            program.inputs.iter().map(|(value, _)| value).chain(outputs).map(|value| &program.entries[value.index()]);
+        compiled.cost +=
+            moved.filter(|entry| entry.level == Level::Full).map(|entry| entry.dtype.size()).sum::<usize>();
         compiled.steps.extend(copied.into_iter().map(|output| Step::Emit(outputs[output], output)));
         Ok(compiled)
     }
@@ -120,6 +125,32 @@ impl<'a> Compiled<'a> {
         let inputs = self.program.inputs.iter().filter(|(_, pattern)| pattern.is_none()).map(|&(value, _)| value);
         let outputs = (0..).zip(&self.usage).filter(|(_, usage)| matches!(usage.home, Home::Output(_)));
         inputs.chain(outputs.map(|(index, _)| Value(index)))
+    }
+
+    /// Spreads requests for the next block of `streams` evenly among the machine's instructions.
+    ///
+    /// All streams go through the same few loads of the machine, in bursts, which hides them from the hardware's
+    /// prefetchers. On Zen 5, this makes a long program on data from memory four times as fast, and a sum twice.
+    pub fn fetch_ahead(&mut self, streams: &[Value]) {
+        let is_full = |step: &Step| if let Step::Machine(Level::Full, run) = step { run.len() } else { 0 };
+        let (places, fetches) = (self.steps.iter().map(is_full).sum::<usize>(), 2 * streams.len());
+        let (plain, mut place, mut fetch) = (std::mem::take(&mut self.instructions), 0, 0);
+        for step in &mut self.steps {
+            let Step::Machine(level, run) = step else { continue };
+            let start = self.instructions.len();
+            for &instruction in &plain[run.clone()] {
+                place += usize::from(*level == Level::Full);
+                while fetch * places < place * fetches {
+                    let stream = streams[fetch / 2];
+                    let size = self.program.entries[stream.index()].dtype.size() as u8;
+                    let code = Code::Fetch { half: fetch as u8 % 2, size };
+                    self.instructions.push(Instruction { code, a: stream, b: stream });
+                    fetch += 1;
+                }
+                self.instructions.push(instruction);
+            }
+            *run = start..self.instructions.len();
+        }
     }
 
     /// The elementwise op that `entry` amounts to on one block, and the level at which it runs.
@@ -135,15 +166,8 @@ impl<'a> Compiled<'a> {
     fn find_readers(&mut self, outputs: &[Value]) -> Result<()> {
         let entries = &self.program.entries;
         for &output in outputs {
-            match entries.get(output.index()).map(|entry| entry.definition) {
-                None | Some(Definition::Input(_) | Definition::Constant(_)) => {
-                    return Err(Error::Invalid(format!("{output:?} is not a value that the program computes")));
-                }
-                Some(_) => {
-                    let usage = &mut self.usage[output.index()];
-                    *usage = Usage { reads: usage.reads + 1, needs_block: true, pinned: true, ..*usage };
-                }
-            }
+            let usage = &mut self.usage[output.index()];
+            *usage = Usage { reads: usage.reads + 1, needs_block: true, pinned: true, ..*usage };
         }
         let (mut runs, mut open) = (0, None);
         for (index, entry) in entries.iter().enumerate().rev() {
@@ -226,7 +250,7 @@ impl<'a> Compiled<'a> {
                 (Definition::Generate(_), _) => GENERATE_COST,
                 (_, Some((op, Level::Full))) => op.cost(entry.dtype),
                 (_, Some((_, Level::Reduced))) => 0,
-                (_, None) => STREAM_COST,
+                (_, None) => ROW_COST,
             };
             match elementwise {
                 Some((op, level)) if self.usage[index].run != 0 => self.emit_op(value, op, level),

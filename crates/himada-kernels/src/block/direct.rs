@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::fold::{self, Task};
-use super::machine::{self, CHUNK, Code, Instruction, Slot};
+use super::machine::{self, CHUNK, Code, Instruction, Slot, Span};
 use super::{Fold, Op, Pattern, ReduceOp, Value, loops};
 use crate::memory::Buffer;
 use crate::view::elements_in;
@@ -93,13 +93,14 @@ fn apply_in_loops(op: Op, from: DType, to: DType, operands: &[Operand], out: &mu
 #[inline(always)]
 fn apply_on_machine(code: Code, operands: &[Operand], out: &mut [u8]) -> Result<()> {
     let len = out.len() / size_of::<f32>();
-    let (mut staged, mut constants) = ([None, None, None], [MaybeUninit::<[f32; CHUNK]>::uninit(); 3]);
+    let (mut staged, mut constants) = ([None, None, None], [[MaybeUninit::<f32>::uninit(); CHUNK]; 3]);
     let mut slots = [Slot { start: out.as_mut_ptr(), advance: !0 }; 4];
     for (((operand, staged), constant), slot) in operands.iter().zip(&mut staged).zip(&mut constants).zip(&mut slots) {
         match *operand {
             Operand::Output => {}
             Operand::Constant(value) => {
-                *slot = Slot { start: constant.write([f32::from_scalar(value); CHUNK]).as_mut_ptr().cast(), advance: 0 }
+                constant[..len.min(CHUNK)].fill(MaybeUninit::new(f32::from_scalar(value)));
+                *slot = Slot { start: constant.as_mut_ptr().cast(), advance: 0 };
             }
             Operand::Stored(..) => slot.start = operand.block(DType::F32, len, staged)?.as_ptr().cast_mut(),
         }
@@ -108,7 +109,7 @@ fn apply_on_machine(code: Code, operands: &[Operand], out: &mut [u8]) -> Result<
     let instruction = |code, a, b| Instruction { code, a: Value(a), b: Value(b) };
     let program = [instruction(Code::Load, first, first), instruction(code, a, b), instruction(Code::Store, 3, 3)];
     // SAFETY: each slot holds `len` aligned elements, or a chunk of a constant, and only `out` is stored to.
-    unsafe { machine::run(&program, &slots, len) };
+    unsafe { machine::run(&program, &mut slots, &Span::of(len)) };
     Ok(())
 }
 

@@ -49,6 +49,7 @@ pub(super) fn unary<T: Element + Float>(op: UnaryOp, out: &mut [T], a: &[T]) {
         UnaryOp::Floor => map(out, a, T::floor),
         UnaryOp::Ceil => map(out, a, T::ceil),
         UnaryOp::Trunc => map(out, a, T::trunc),
+        UnaryOp::Exp if T::DTYPE == DType::F64 => map(cast_slice_mut(out), cast_slice(a), math::wide_exp),
         _ => match math::function(op) {
             (_, vectorized) if T::DTYPE == DType::F32 => {
                 vectorized(cast_slice(a), cast_slice_mut(out)).expect("blocks have one length");

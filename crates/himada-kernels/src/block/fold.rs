@@ -7,13 +7,13 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use num_traits::{Bounded, WrappingAdd, WrappingMul};
 
 use super::loops::{over, with_number};
-use super::{ReduceOp, float};
+use super::{ReduceOp, float, rows};
 use crate::{DType, Element, Scalar};
 
 /// The largest group that is reduced within one block, where later ops can use the result at once.
 /// A few such f32 blocks fit in the level 2 cache with ease.
 const LOCAL_GROUP: usize = 8192;
-/// Independent running results along a row. The same on every tier, so the bits are too.
+/// Independent running results along a row.
 const LANES: usize = 16;
 /// Up to this many rows are combined one after another; more are halved first.
 const SEQUENTIAL_ROWS: usize = 8;
@@ -96,8 +96,10 @@ fn fold_row<T: Copy>(row: &[T], combine: impl Fn(T, T) -> T + Copy) -> T {
 fn fold_columns<'a>(out: &mut [u8], mut group: &'a [u8], spare: &'a mut [u8], accumulate: &dyn Fn(&mut [u8], &[u8])) {
     let row = out.len();
     if group.len() > SEQUENTIAL_ROWS * row {
-        let mut rest = &mut spare[..group.len()];
-        rest.copy_from_slice(group);
+        let (low, high) = group.split_at((group.len() / row).div_ceil(2) * row);
+        let mut rest = &mut spare[..low.len()];
+        rest.copy_from_slice(low);
+        accumulate(rest, high);
         while rest.len() > SEQUENTIAL_ROWS * row {
             let (low, high) = rest.split_at_mut((rest.len() / row).div_ceil(2) * row);
             accumulate(low, high);
@@ -137,6 +139,12 @@ fn run<T: Element>(task: Task, out: &mut [u8], input: &[u8], combine: impl Fn(T,
 
 /// Does `task` with `input`, a block of `dtype`.
 pub(super) fn reduce(op: ReduceOp, dtype: DType, task: Task, out: &mut [u8], input: &[u8]) {
+    if let Task::Fold { rows: len @ rows::SHORTEST.., columns: 1, .. } = task
+        && dtype == DType::F32
+        && op != ReduceOp::Prod
+    {
+        return rows::reduce(op, len, cast_slice(input), cast_slice_mut(out));
+    }
     with_number!(dtype, T => float: match op {
         ReduceOp::Sum => run(task, out, input, |a: T, b| a + b),
         ReduceOp::Prod => run(task, out, input, |a: T, b| a * b),

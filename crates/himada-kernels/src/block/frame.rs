@@ -10,13 +10,16 @@ use smallvec::SmallVec;
 
 use super::compile::{Compiled, Home, Step};
 use super::fold::{self, Task};
-use super::machine::{self, CHUNK, Slot};
+use super::machine::{self, CHUNK, Slot, Span};
+use super::pattern::spread;
 use super::program::Definition;
 use super::{Level, Pattern, Program, Source, Value, loops};
-use crate::memory::Buffer;
+use crate::scratch::Scratch;
 use crate::with_width;
 
 const CACHE_LINE: usize = 64;
+/// The positions that a short program gets through while a line comes from memory. On Zen 5, half as many lose up to 20%.
+const LEAST_AHEAD: usize = 2048;
 const CHUNK_BYTES: usize = CHUNK * size_of::<f32>();
 
 /// The elements of one block, at each level.
@@ -61,8 +64,12 @@ pub(super) struct Frame<'a> {
     sources: &'a [Source<'a>],
     /// The most positions in a block.
     capacity: usize,
+    /// How many positions ahead the machine fetches: to the next block, or further.
+    pub ahead: usize,
+    /// The positions in each thread's share of the program.
+    pub share: usize,
     /// Owns the registers, then one spare register, then the chunks.
-    _scratch: Buffer,
+    _scratch: Scratch<u8>,
     registers: *mut u8,
     register_bytes: usize,
     slots: SmallVec<[Slot; 32]>,
@@ -76,7 +83,7 @@ impl<'a> Frame<'a> {
         // The extra line keeps registers from falling on the same cache sets.
         let register_bytes = (capacity * compiled.width).next_multiple_of(CACHE_LINE) + CACHE_LINE;
         let chunks_start = (compiled.registers.count as usize + 1) * register_bytes;
-        let mut scratch = Buffer::<u8>::scratch(chunks_start + compiled.chunks.count as usize * CHUNK_BYTES);
+        let mut scratch = Scratch::<u8>::new(chunks_start + compiled.chunks.count as usize * CHUNK_BYTES);
         let registers = scratch.as_mut_ptr();
         let slots = compiled.usage.iter().map(|usage| match usage.home {
             Home::Register(register) => {
@@ -89,8 +96,20 @@ impl<'a> Frame<'a> {
         });
         let (slots, staged) = (slots.collect(), SmallVec::from_elem(0..0, sources.len()));
         let strides = strides(compiled, capacity);
-        let frame =
-            Self { compiled, sources, capacity, _scratch: scratch, registers, register_bytes, slots, staged, strides };
+        let ahead = if compiled.steps.len() == 1 { LEAST_AHEAD } else { capacity.max(LEAST_AHEAD) };
+        let frame = Self {
+            compiled,
+            sources,
+            capacity,
+            ahead,
+            share: usize::MAX,
+            _scratch: scratch,
+            registers,
+            register_bytes,
+            slots,
+            staged,
+            strides,
+        };
         for (index, (entry, usage)) in compiled.program.entries.iter().zip(&compiled.usage).enumerate() {
             if let Definition::Constant(value) = entry.definition
                 && usage.reads > 0
@@ -164,6 +183,7 @@ impl<'a> Frame<'a> {
         let (Some(pattern), Home::Register(register)) = (pattern, self.compiled.usage[value.index()].home) else {
             return in_place(range.start);
         };
+        let dtype = self.compiled.program.entries[value.index()].dtype;
         // A pattern that repeats, such as a bias, often finds its elements left from the block before.
         let start = pattern.period().map_or(range.start, |period| range.start % period);
         let register = self.register(register);
@@ -173,7 +193,6 @@ impl<'a> Frame<'a> {
             }
             // SAFETY: the register is this input's own, and holds a block.
             let out = unsafe { std::slice::from_raw_parts_mut(register, range.len() * size) };
-            let dtype = self.compiled.program.entries[value.index()].dtype;
             with_width!(dtype, T => pattern.gather::<T>(cast_slice(storage), start, cast_slice_mut(out)));
             self.staged[input] = start..start + range.len();
         }
@@ -189,16 +208,19 @@ impl<'a> Frame<'a> {
         let Compiled { program, steps, instructions, accumulates, .. } = self.compiled;
         assert!(span.end <= program.len);
         let rows = program.fold.filter(|_| !accumulates).map(|fold| fold.rows);
+        let (ahead, limit) = (self.ahead, program.len.min((span.start + 1).next_multiple_of(self.share)).max(span.end));
         for start in span.clone().step_by(self.capacity) {
             let full = start..span.end.min(start + self.capacity);
             let block = Block { reduced: rows.map_or(0..0, |rows| full.start / rows..full.end / rows), full };
             match &self.strides {
-                Some(strides) if start > span.start => {
-                    for &(value, bytes) in strides {
-                        self.slots[value.index()].start = self.slots[value.index()].start.wrapping_add(bytes);
-                    }
-                }
+                Some(strides) if start > span.start => machine::advance(&mut self.slots, strides),
                 _ => self.bind(&block, outputs),
+            }
+            let reach = limit - start;
+            if let ([Step::Machine(Level::Full, _)], Some(strides)) = (&steps[..], &self.strides) {
+                let span = Span { len: span.len(), block: self.capacity, strides, ahead, reach };
+                // SAFETY: as below, and the strides lead from each block to the next.
+                return unsafe { machine::run(instructions, &mut self.slots, &span) };
             }
             for step in steps {
                 // SAFETY: every live value now has a slot that covers this block at its level, and
@@ -206,7 +228,8 @@ impl<'a> Frame<'a> {
                 unsafe {
                     match *step {
                         Step::Machine(level, ref run) => {
-                            machine::run(&instructions[run.clone()], &self.slots, block.at(level).len())
+                            let span = Span { ahead, reach, ..Span::of(block.at(level).len()) };
+                            machine::run(&instructions[run.clone()], &mut self.slots, &span)
                         }
                         Step::Compute(value) => self.compute(value, block.of(program, value), block.full.len()),
                         Step::Emit(value, output) => {
@@ -268,8 +291,7 @@ impl<'a> Frame<'a> {
                 (Definition::Spread, Some(fold)) => {
                     let groups = len / fold.rows;
                     let (out, input) = (self.block_mut(value, len), self.block(operands[0], groups));
-                    let pattern = Pattern::repeating(groups, fold.rows);
-                    with_width!(entry.dtype, T => pattern.gather::<T>(cast_slice(input), 0, cast_slice_mut(out)));
+                    with_width!(entry.dtype, T => spread::<T>(cast_slice(input), fold.rows, cast_slice_mut(out)));
                 }
                 _ => unreachable!("{entry:?} is not a step"),
             }

@@ -1,8 +1,9 @@
 //! Cuts a program's index space into blocks and tasks, and runs them.
 //!
-//! The order in which a reduction combines its elements depends on its [`Fold`] alone: never on the
-//! thread count, the tier, or what else the program does.
+//! The order in which a reduction combines its elements depends on its [`Fold`] and the tier alone,
+//! never on the thread count.
 
+use himada_core::HardwareDNA;
 use smallvec::SmallVec;
 
 use super::compile::Compiled;
@@ -20,6 +21,8 @@ use crate::{Epilogue, Error, Result};
 const SHORT_BLOCK: usize = 512;
 /// The longest block that is made to fit whole periods and chunks.
 const LONG_BLOCK: usize = 4 * SHORT_BLOCK;
+/// The shortest program that fetches ahead. In a shorter one, most requests would fall past its end.
+const FETCHED_LEN: usize = 4 * LONG_BLOCK;
 /// How many blocks a reduction adds up one after another, before it starts a new partial result.
 const BLOCKS_PER_PART: usize = 32;
 
@@ -41,9 +44,11 @@ fn common_multiple(a: usize, b: usize) -> Option<usize> {
     (a / divisor).checked_mul(b).filter(|&multiple| multiple <= LONG_BLOCK)
 }
 
-/// A multiple of `unit` near `target`, made of whole chunks if that is possible.
+/// A multiple of `unit` near `target`, in pieces as close to whole chunks as a block that is half as long again allows.
 fn block_of(unit: usize, target: usize) -> usize {
-    let step = [CHUNK, CHUNK / 2].into_iter().find_map(|chunk| common_multiple(unit, chunk)).unwrap_or(unit);
+    let mut multiples =
+        [CHUNK, CHUNK / 2, CHUNK / 4, CHUNK / 16].into_iter().filter_map(|piece| common_multiple(unit, piece));
+    let step = multiples.find(|&multiple| 2 * multiple <= 3 * target).unwrap_or(unit);
     step * (target / step).max(1)
 }
 
@@ -60,9 +65,35 @@ impl Compiled<'_> {
             Some(fold) => fold.rows * fold.columns,
             None => periods.fold(1, |unit, period| common_multiple(unit, period).unwrap_or(unit)),
         };
-        let cache = himada_core::HardwareDNA::get().caches.l1d_or_typical();
+        let cache = HardwareDNA::get().caches.l1d_or_typical();
         let fitting = cache / 2 / self.width / (self.registers.count as usize + 2);
-        block_of(unit, fitting.clamp(SHORT_BLOCK, 2 * SHORT_BLOCK)).min(program.len)
+        // Each step costs a call for every block, which outweighs a few misses of L1.
+        let least = (SHORT_BLOCK * self.steps.len().max(1)).min(LONG_BLOCK);
+        block_of(unit, fitting.clamp(least, LONG_BLOCK)).min(program.len)
+    }
+
+    /// Has the inputs with storage of their own fetched ahead, and the outputs too if `with_outputs`.
+    fn fetching(mut self, sources: &[Source], with_outputs: bool) -> Self {
+        let is_wanted = |value: &Value| match self.program.entries[value.index()].definition {
+            Definition::Input(input) => matches!(sources.get(input), Some(Source::Bytes(_))),
+            _ => with_outputs,
+        };
+        // The requests would double the cost of a single op whose data is still in L2.
+        let is_light = self.instructions.len() <= 3
+            && self.program.len * 4 * self.width <= HardwareDNA::get().caches.l2_or_typical();
+        if self.program.len >= FETCHED_LEN && !is_light {
+            let is_full = |value: &Value| self.program.entries[value.index()].level == Level::Full;
+            let streams: SmallVec<[Value; 8]> = self.streams().filter(is_full).filter(is_wanted).collect();
+            self.fetch_ahead(&streams);
+        }
+        self
+    }
+
+    /// A frame for one task of a whole run.
+    fn frame<'a>(&'a self, sources: &'a [Source<'a>], capacity: usize) -> Frame<'a> {
+        let mut frame = Frame::new(self, sources, capacity);
+        frame.share = self.program.len.div_ceil(threads::count_for(self.total_cost()));
+        frame
     }
 
     fn total_cost(&self) -> usize {
@@ -80,6 +111,17 @@ impl Outputs<'_> {
 }
 
 impl Program {
+    fn check_outputs(&self, outputs: &[Value]) -> Result<()> {
+        let is_missing = |output: &&Value| {
+            let definition = self.entries.get(output.index()).map(|entry| entry.definition);
+            matches!(definition, None | Some(Definition::Input(_) | Definition::Constant(_)))
+        };
+        match outputs.iter().find(is_missing) {
+            Some(output) => Err(Error::Invalid(format!("{output:?} is not a value that the program computes"))),
+            None => Ok(()),
+        }
+    }
+
     fn check_sources(&self, sources: &[Source], outputs: &[Value]) -> Result<()> {
         if sources.len() != self.inputs.len() {
             return Err(Error::shapes(&[self.inputs.len()], &[sources.len()], "each input needs a source"));
@@ -111,7 +153,7 @@ impl Program {
     /// Runs the program with one source for each input, and writes each of `outputs` to its bytes.
     pub fn run(&self, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) -> Result<()> {
         let values: SmallVec<[Value; 4]> = outputs.iter().map(|&(value, _)| value).collect();
-        let compiled = Compiled::new(self, sources, &values)?;
+        self.check_outputs(&values)?;
         self.check_sources(sources, &values)?;
         for (value, bytes) in &*outputs {
             let entry = &self.entries[value.index()];
@@ -120,6 +162,13 @@ impl Program {
                 return Err(Error::shapes(&[len], &[found], "an output has one element for each of its value's"));
             }
         }
+        if self.run_factored(sources, outputs)? { Ok(()) } else { self.run_plainly(sources, outputs) }
+    }
+
+    /// Runs every op as it is written, with sources and outputs that have been checked.
+    pub(super) fn run_plainly(&self, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) -> Result<()> {
+        let values: SmallVec<[Value; 4]> = outputs.iter().map(|&(value, _)| value).collect();
+        let compiled = Compiled::new(self, sources, &values)?.fetching(sources, true);
         match self.fold {
             _ if self.len == 0 => {}
             Some(fold) if compiled.accumulates => return run_accumulating(&compiled, fold, sources, outputs),
@@ -133,8 +182,9 @@ impl Program {
         if self.fold.is_some() {
             return Err(Error::Invalid("an epilogue cannot reduce".into()));
         }
-        let compiled = Compiled::new(self, sources, &[output])?;
+        self.check_outputs(&[output])?;
         self.check_sources(sources, &[output])?;
+        let compiled = Compiled::new(self, sources, &[output])?.fetching(sources, false);
         Ok(InPlace { block: compiled.block_len().max(1), compiled, sources, output })
     }
 }
@@ -145,7 +195,7 @@ fn run_blocks(compiled: &Compiled, sources: &[Source], outputs: &mut [(Value, &m
     threads::for_ranges(len.div_ceil(block), compiled.total_cost(), &|blocks| {
         let span = blocks.start * block..len.min(blocks.end * block);
         // SAFETY: the outputs' sizes were checked, and tasks have disjoint blocks of whole groups.
-        unsafe { Frame::new(compiled, sources, block).run(span, &outputs.addresses()) };
+        unsafe { compiled.frame(sources, block).run(span, &outputs.addresses()) };
     });
 }
 
@@ -179,7 +229,8 @@ fn run_accumulating(
     let reductions = || targets.0.iter().filter(|(value, _)| is_reduction(*value));
 
     threads::for_ranges(groups * parts * strips, compiled.total_cost(), &|items| {
-        let (mut frame, outputs) = (Frame::new(compiled, sources, block_rows * width), targets.addresses());
+        let (mut frame, outputs) = (compiled.frame(sources, block_rows * width), targets.addresses());
+        frame.ahead = frame.ahead.max(block_rows * columns);
         for item in items {
             let (part, column) = (item / strips, item % strips * width);
             let (group_start, row) = (part / parts * rows, part % parts * part_rows);

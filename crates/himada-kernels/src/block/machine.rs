@@ -1,16 +1,16 @@
 //! The accumulator machine, which runs chains of cheap f32 ops.
 //!
 //! Such ops cost less than the store and the load that would carry a value from one to the next.
-//! So eight vectors stay in registers from instruction to instruction, and the whole chain runs on
-//! one such chunk before it moves to the next. Eight leaves AVX2 registers for operands, and
-//! spreads the cost of decoding an instruction over enough work.
+//! So half of the registers hold one chunk from instruction to instruction, and the whole chain runs
+//! on that chunk before it moves to the next. That spreads the cost of decoding an instruction over enough work.
 
 use super::{BinaryOp, CompareOp, Op, UnaryOp, Value};
-use crate::simd::{F32s, Kernel, Mask, Tier, dispatch};
+use crate::simd::{F32s, Kernel, Mask, Tier, dispatch, prefetch};
 
-const VECTORS: usize = 8;
 /// The elements in a chunk on the widest tier.
-pub(super) const CHUNK: usize = VECTORS * 16;
+pub(super) const CHUNK: usize = 256;
+/// The elements in a cache line.
+const LINE: usize = 16;
 
 /// What an instruction does to the accumulator `x`, with the operands `a` and `b`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +46,11 @@ pub(super) enum Code {
     GreaterEqual,
     /// `x = if x != 0 { a } else { b }`
     Select,
+    /// Asks for this half of a later chunk of `a`, whose elements have this size.
+    Fetch {
+        half: u8,
+        size: u8,
+    },
 }
 
 impl Code {
@@ -99,6 +104,8 @@ struct Cursor<S, const N: usize> {
     simd: S,
     position: usize,
     len: usize,
+    /// How many positions ahead to fetch.
+    ahead: usize,
 }
 
 impl<S: Tier, const N: usize> Cursor<S, N> {
@@ -181,8 +188,8 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
                     Code::Mul => update!(|x, a| x * a),
                     Code::Div => update!(|x, a| x / a),
                     Code::DivInto => update!(|x, a| a / x),
-                    Code::Min => update!(|x, a| minimum(x, a)),
-                    Code::Max => update!(|x, a| maximum(x, a)),
+                    Code::Min => update!(|x, a| x.minimum(a)),
+                    Code::Max => update!(|x, a| x.maximum(a)),
                     Code::Equal => update!(|x, a| truth(x.equal(a))),
                     Code::NotEqual => update!(|x, a| one - truth(x.equal(a))),
                     Code::Less => update!(|x, a| truth(x.less(a))),
@@ -194,6 +201,11 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
                         for (vector, x) in accumulator.iter_mut().enumerate() {
                             *x = x.equal(zero).select(self.load(other, vector), self.load(slot, vector));
                         }
+                    }
+                    Code::Fetch { half, size } => {
+                        let len = N * S::F32_LANES / 2;
+                        let first = (self.position + self.ahead + usize::from(half) * len) * usize::from(size);
+                        (0..len.div_ceil(LINE)).for_each(|line| prefetch(slot.start.wrapping_add(first + 64 * line)));
                     }
                     Code::Accumulate => {
                         for (vector, &x) in accumulator.iter().enumerate() {
@@ -221,22 +233,47 @@ fn truth<S: Tier>(mask: Mask<S>) -> F32s<S> {
     mask.select(F32s::splat(mask.0, 1.0), F32s::splat(mask.0, 0.0))
 }
 
-/// IEEE 754's `minimum`, the same bits in either order. The two picks differ only for a NaN or
-/// for zeros of both signs, and joining their bits then gives NaN or -0.
-#[inline(always)]
-fn minimum<S: Tier>(a: F32s<S>, b: F32s<S>) -> F32s<S> {
-    (a.less(b).select(a, b).to_bits() | b.less(a).select(b, a).to_bits()).to_float()
+/// The positions that one call of the machine covers.
+#[derive(Clone, Copy)]
+pub(super) struct Span<'a> {
+    pub len: usize,
+    /// The positions in a block, after which each of `strides` moves its slot on by so many bytes.
+    pub block: usize,
+    pub strides: &'a [(Value, usize)],
+    /// How many positions ahead to fetch.
+    pub ahead: usize,
+    /// Where fetching stops, because what follows is likely to be another thread's.
+    pub reach: usize,
 }
 
-#[inline(always)]
-fn maximum<S: Tier>(a: F32s<S>, b: F32s<S>) -> F32s<S> {
-    -minimum(-a, -b)
+impl Span<'_> {
+    /// One block, with nothing to fetch.
+    #[inline]
+    pub fn of(len: usize) -> Self {
+        Self { len, block: len, strides: &[], ahead: 0, reach: 0 }
+    }
 }
 
+/// Made only by [`run`].
 struct Run<'a> {
     instructions: &'a [Instruction],
-    slots: &'a [Slot],
-    len: usize,
+    slots: &'a mut [Slot],
+    span: &'a Span<'a>,
+}
+
+impl Run<'_> {
+    /// Runs chunks of `N` vectors from `position` on while they fit in a block of `len`, or for single vectors to
+    /// its end. Returns where they stop.
+    #[inline(always)]
+    fn chunks<S: Tier, const N: usize>(&self, simd: S, mut position: usize, [len, ahead]: [usize; 2]) -> usize {
+        while position + if N == 1 { 1 } else { N * S::F32_LANES } <= len {
+            let cursor = Cursor::<S, N> { simd, position, len: len - position, ahead };
+            // SAFETY: the caller of `run` vouches for the slots, and the cursor knows where the block ends.
+            unsafe { cursor.execute(self.instructions, self.slots) };
+            position += N * S::F32_LANES;
+        }
+        position
+    }
 }
 
 impl Kernel for Run<'_> {
@@ -244,33 +281,37 @@ impl Kernel for Run<'_> {
 
     #[inline(always)]
     fn run<S: Tier>(self, simd: S) {
-        let Self { instructions, slots, len } = self;
-        let mut position = 0;
-        while position + VECTORS * S::F32_LANES <= len {
-            // SAFETY: only `run` makes this kernel, and the chunk lies inside the block.
-            unsafe { Cursor::<S, VECTORS> { simd, position, len: len - position }.execute(instructions, slots) };
-            position += VECTORS * S::F32_LANES;
-        }
-        if position + VECTORS / 2 * S::F32_LANES <= len {
-            // SAFETY: as above.
-            unsafe {
-                Cursor::<S, { VECTORS / 2 }> { simd, position, len: len - position }.execute(instructions, slots)
-            };
-            position += VECTORS / 2 * S::F32_LANES;
-        }
-        while position < len {
-            // SAFETY: as above; the cursor knows where the block ends.
-            unsafe { Cursor::<S, 1> { simd, position, len: len - position }.execute(instructions, slots) };
-            position += S::F32_LANES;
+        let (Span { len, block, strides, ahead, reach }, mut end) = (*self.span, 0);
+        loop {
+            let len_now = block.min(len - end);
+            end += len_now;
+            let block = [len_now, if end + ahead <= reach { ahead } else { 0 }];
+            let position = if const { S::REGISTER_COUNT >= 32 } { self.chunks::<S, 16>(simd, 0, block) } else { 0 };
+            let position = self.chunks::<S, 8>(simd, position, block);
+            let position = self.chunks::<S, 4>(simd, position, block);
+            self.chunks::<S, 1>(simd, position, block);
+            if end == len {
+                return;
+            }
+            advance(self.slots, strides);
         }
     }
 }
 
-/// Runs `instructions` over a block of `len` elements.
+/// Moves slots on to the next block.
+#[inline(always)]
+pub(super) fn advance(slots: &mut [Slot], strides: &[(Value, usize)]) {
+    for &(value, bytes) in strides {
+        slots[value.index()].start = slots[value.index()].start.wrapping_add(bytes);
+    }
+}
+
+/// Runs `instructions` over `span`, and leaves the slots at its last block.
 ///
 /// # Safety
-/// Every operand needs a slot of aligned f32: `len` of them if it advances, and [`CHUNK`] if not.
-/// The slots that are stored to must be writable, and no other thread may use them.
-pub(super) unsafe fn run(instructions: &[Instruction], slots: &[Slot], len: usize) {
-    dispatch(Run { instructions, slots, len });
+/// In each block, every operand needs a slot of aligned f32: the whole block if it advances, and up to
+/// [`CHUNK`] if not. The slots that are stored to must be writable, and no other thread may use them.
+#[inline]
+pub(super) unsafe fn run(instructions: &[Instruction], slots: &mut [Slot], span: &Span) {
+    dispatch(Run { instructions, slots, span });
 }

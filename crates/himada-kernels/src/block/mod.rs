@@ -25,6 +25,7 @@
 mod cast;
 mod compile;
 pub mod direct;
+mod factor;
 mod float;
 mod fold;
 mod frame;
@@ -37,6 +38,7 @@ mod machine;
 mod op;
 mod pattern;
 mod program;
+mod rows;
 
 pub(crate) use cast::cast;
 pub use fold::Fold;

@@ -10,8 +10,10 @@ use crate::{Axes, Axis, Error, Layout, Offsets, Result, merge_axes};
 
 /// The loop that stands in for none.
 const UNIT: Axis<1> = Axis { size: 1, strides: [1] };
-/// The elements that are written at once: an AVX2 vector of f32.
-const PIECE: usize = 8;
+/// The elements that are written at once: a cache line of f32.
+const PIECE: usize = 16;
+/// Shorter rows than this are filled column by column, which makes the inner loop the long one.
+const SHORT_ROW: usize = 8;
 
 /// A walk through storage: a program's element `i` is the `i`th that it visits.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +32,7 @@ impl Pattern {
     }
 
     /// Visits each of `count` consecutive elements `times` times in a row.
-    pub(super) fn repeating(count: usize, times: usize) -> Self {
+    fn repeating(count: usize, times: usize) -> Self {
         let outer = Axes::from_slice(&[Axis { size: count, strides: [1] }]);
         Self { outer, inner: Axis { size: times, strides: [0] }, offset: 0 }
     }
@@ -108,8 +110,7 @@ impl Pattern {
 /// Fills `out`, in rows of `columns`, from the matrix that starts at `first` and has the given steps.
 fn gather_rows<T: Pod>(storage: &[T], first: usize, [row_step, step]: [isize; 2], columns: usize, out: &mut [T]) {
     let at = |row: usize, column: usize| first.wrapping_add_signed(row as isize * row_step + column as isize * step);
-    if columns < PIECE {
-        // Rows this short are filled column by column, which makes the inner loop the long one.
+    if columns < SHORT_ROW {
         for column in 0..columns {
             for (row, out) in out.chunks_exact_mut(columns).enumerate() {
                 out[column] = storage[at(row, column)];
@@ -117,21 +118,40 @@ fn gather_rows<T: Pod>(storage: &[T], first: usize, [row_step, step]: [isize; 2]
         }
         return;
     }
+    if [row_step, step] == [1, 0] {
+        return spread(&storage[first..], columns, out);
+    }
+    for (row, out) in out.chunks_exact_mut(columns).enumerate() {
+        match step {
+            0 => out.fill(storage[at(row, 0)]),
+            1 => out.copy_from_slice(&storage[at(row, 0)..][..columns]),
+            _ => out.iter_mut().enumerate().for_each(|(column, out)| *out = storage[at(row, column)]),
+        }
+    }
+}
+
+/// Fills each row of `out`, of `columns` elements, with one of `values`.
+pub(super) fn spread<T: Pod>(values: &[T], columns: usize, out: &mut [T]) {
+    if columns < SHORT_ROW {
+        return gather_rows(values, 0, [1, 0], columns, out);
+    }
     vectorized(
         #[inline(always)]
         || {
-            for (row, out) in out.chunks_exact_mut(columns).enumerate() {
-                // A last piece that overlaps the one before it takes the place of a loop over what is left.
-                let last = columns - PIECE;
-                match step {
-                    0 => {
-                        let piece = [storage[at(row, 0)]; PIECE];
-                        out.as_chunks_mut().0.fill(piece);
-                        out[last..].copy_from_slice(&piece);
-                    }
-                    1 => out.copy_from_slice(&storage[at(row, 0)..][..columns]),
-                    _ => out.iter_mut().enumerate().for_each(|(column, out)| *out = storage[at(row, column)]),
+            // A row's last piece runs into the next row, which then overwrites it.
+            let mut start = 0;
+            for &value in &values[..out.len() / columns] {
+                let end = start + columns;
+                while start < end
+                    && let Some(piece) = out[start..].first_chunk_mut()
+                {
+                    *piece = [value; PIECE];
+                    start += PIECE;
                 }
+                if start < end {
+                    out[start..end].fill(value);
+                }
+                start = end;
             }
         },
     );

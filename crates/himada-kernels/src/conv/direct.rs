@@ -7,10 +7,9 @@ use smallvec::SmallVec;
 
 use super::job::{Correlation, Geometry, WeightGradient};
 use super::patches::{Patches, copy_runs};
-use crate::gemm::{
-    self, Input, Matrix, MatrixMut, Operand, Scratch, Source, Start, Storage, TileShape, Window, chunks,
-};
+use crate::gemm::{self, Input, Matrix, MatrixMut, Operand, Source, Start, Storage, TileShape, Window, chunks};
 use crate::memory::Buffer;
+use crate::scratch::Scratch;
 use crate::simd::{Real, vectorized};
 use crate::threads::{self, SharedSlice};
 use crate::window::Phase;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::job::Geometry;
-use crate::gemm::{MatrixMut, Source, Window};
+use crate::gemm::{Ahead, MatrixMut, Source, Window};
 use crate::simd::{Real, vectorized};
 use crate::{Layout, Result};
 
@@ -70,6 +70,18 @@ impl<'a, T> Patches<'a, T> {
 }
 
 impl<T: Real> Source<T> for Patches<'_, T> {
+    /// Windows use up the source at an even rate. So this is the pixels' share of it, moved on by a window's reach.
+    fn ahead(&self, window: Window) -> Ahead {
+        let Geometry { groups, sources, slides: [_, rows, line], .. } = self.geometry;
+        let (pixel, pixels) = (window.origin / self.stride(), self.geometry.pixels());
+        if pixel >= pixels || !window.origin.is_multiple_of(self.stride()) {
+            return Ahead::default();
+        }
+        let at = |pixels_before: usize| (self.source.len() as f64 * pixels_before as f64 / pixels as f64) as usize;
+        let reach = (rows.taps.saturating_sub(1) * rows.dilation).min(rows.sources) * line.sources * groups * sources;
+        Ahead::runs(self.source.as_ptr().wrapping_add(at(pixel) + reach), [1, at(window.shape[0])], 0)
+    }
+
     fn fill(&self, window: Window, mut out: MatrixMut<T>) {
         let Geometry { groups, sources, slides: [planes, rows, line], .. } = self.geometry;
         let (row, column) = (window.origin / self.stride(), window.origin % self.stride());

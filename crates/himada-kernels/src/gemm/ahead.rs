@@ -9,7 +9,9 @@ use crate::simd::prefetch;
 /// The bytes in a cache line, or fewer.
 pub(super) const LINE: usize = 64;
 
-/// More requests at once than this would only wait for the core's two or three dozen miss buffers.
+/// The steps of depth that a tile takes between two batches of requests.
+pub(super) const STRETCH: usize = 32;
+/// More requests at once than this would only wait for the core's miss buffers.
 const FASTEST_PACE: usize = 32;
 
 /// The cache lines of a matrix that have yet to be asked for.
@@ -30,9 +32,10 @@ impl Ahead {
     #[inline]
     pub fn new(address: *const u8, bits: usize, window: Window) -> Self {
         let window = if window.strides[1] == 1 { window } else { window.transposed() };
-        let run_bytes = if window.strides[1] == 1 { window.shape[1] * bits / 8 } else { 0 };
+        let [runs, len] = if window.strides[0] == window.shape[1] as isize { [1, window.len()] } else { window.shape };
+        let run_bytes = if window.strides[1] == 1 { len * bits / 8 } else { 0 };
         let run_stride = window.strides[0].wrapping_mul(bits as isize) / 8;
-        let lines = window.shape[0] * run_bytes.div_ceil(LINE);
+        let lines = runs * run_bytes.div_ceil(LINE);
         Self { run: address.addr(), run_stride, run_bytes, offset: 0, lines, pace: 0 }
     }
 
@@ -42,22 +45,27 @@ impl Ahead {
         Self::new(first.cast(), 8 * size_of::<T>(), Window { origin: 0, shape, strides: [stride, 1] })
     }
 
-    /// Spreads the lines over so many steps.
+    /// Spreads the lines over so many tiles of this depth.
     #[inline]
-    pub fn over(self, steps: usize) -> Self {
-        Self { pace: self.lines.div_ceil(steps.max(1)).min(FASTEST_PACE), ..self }
+    pub fn over(self, tiles: usize, depth: usize) -> Self {
+        Self { pace: self.lines.div_ceil((tiles * depth.div_ceil(STRETCH)).max(1)).min(FASTEST_PACE), ..self }
+    }
+
+    #[inline(always)]
+    pub fn is_done(&self) -> bool {
+        self.lines == 0
     }
 
     #[inline(always)]
     pub fn step(&mut self) {
-        let count = self.pace.min(self.lines);
-        self.lines -= count;
+        let (count, mut run, mut offset) = (self.pace.min(self.lines), self.run, self.offset);
         for _ in 0..count {
-            prefetch(std::ptr::without_provenance::<u8>(self.run.wrapping_add(self.offset)));
-            self.offset += LINE;
-            if self.offset >= self.run_bytes {
-                (self.run, self.offset) = (self.run.wrapping_add_signed(self.run_stride), 0);
+            prefetch(std::ptr::without_provenance::<u8>(run.wrapping_add(offset)));
+            offset += LINE;
+            if offset >= self.run_bytes {
+                (run, offset) = (run.wrapping_add_signed(self.run_stride), 0);
             }
         }
+        (self.lines, self.run, self.offset) = (self.lines - count, run, offset);
     }
 }

@@ -18,6 +18,9 @@ pub fn matmul_shape(left: &[usize], right: &[usize]) -> Result<Dims> {
     if depth != right_depth {
         return Err(Error::shapes(left, right, "matmul needs as many columns on the left as rows on the right"));
     }
+    if left_batch.is_empty() && right_batch.is_empty() {
+        return Ok(Dims::from_slice(&[*rows, *columns]));
+    }
     let mut shape = Layout::broadcast_shapes(left_batch, right_batch)
         .map_err(|_| Error::shapes(left, right, "matmul needs batch sizes that are equal or 1"))?;
     shape.extend_from_slice(&[*rows, *columns]);

@@ -1,20 +1,22 @@
 //! The loops over cache blocks: columns, then depth, then rows.
 //!
 //! Each block of the right operand is packed once and stays in L2 for all the rows. The left operand
-//! is read in place where its rows are dense. Nothing decided here changes a bit of the result.
+//! is read in place where its rows are dense. Whatever is read next is fetched while the tiles run.
+//! Nothing decided here changes a bit of the result.
 
 use std::ops::Range;
 
+use super::ahead::Ahead;
 use super::grouped::{group_rows, pack_groups};
-use super::matrix::{Matrix, MatrixMut};
+use super::matrix::{Matrix, MatrixMut, chunks};
 use super::pack::{pack, packed_len};
-use super::plan::{Form, Method, ROW_BLOCK};
-use super::scratch::Scratch;
-use super::serial::{Finished, add};
+use super::plan::{FETCHING_ROWS, FINISHED_LEN, Form, Method, ROW_BLOCK};
+use super::serial::{Sequel, add};
 use super::source::Operand;
 use super::strip::{Chores, Panels, Start, multiply_block};
 use super::tile::HEIGHT;
 use crate::DType;
+use crate::scratch::Scratch;
 use crate::simd::Lane;
 
 /// `out = start + left · right`, with a depth of at least one.
@@ -24,13 +26,14 @@ pub(super) struct Blocked<'a, T: Lane> {
     pub right: Operand<'a, T>,
     pub start: Start<Matrix<'a, T>>,
     pub out: MatrixMut<'a, T>,
+    pub sequel: Sequel<'a>,
 }
 
 /// The depths and the columns of a block of the right operand.
 type Block = [Range<usize>; 2];
 
 impl<T: Lane> Blocked<'_, T> {
-    pub fn run(mut self, finished: Finished) {
+    pub fn run(mut self) {
         let Method { depth_block, column_block, .. } = *self.method;
         let [depth, columns] = self.right.shape();
         let block = |k: usize, j: usize| [k..depth.min(k + depth_block), j..columns.min(j + column_block)];
@@ -43,11 +46,11 @@ impl<T: Lane> Blocked<'_, T> {
             };
             let scratch = [&mut panels, &mut left_copy];
             match self.method.form {
-                Form::Grouped(2) if const { size_of::<T>() == 4 } => self.add_grouped::<2>(&current, scratch, finished),
+                Form::Grouped(2) if const { size_of::<T>() == 4 } => self.add_grouped::<2>(&current, scratch),
                 Form::Grouped(4) if const { matches!(T::DTYPE, DType::I32) } => {
-                    self.add_grouped::<4>(&current, scratch, finished)
+                    self.add_grouped::<4>(&current, scratch)
                 }
-                _ => self.add_block(&current, next.as_ref(), scratch, finished),
+                _ => self.add_block(&current, next.as_ref(), scratch),
             }
         }
         // In the reverse of the order of their first use, so that each comes back for the same job.
@@ -55,7 +58,7 @@ impl<T: Lane> Blocked<'_, T> {
     }
 
     #[inline]
-    fn add_block(&mut self, block: &Block, next: Option<&Block>, scratch: [&mut Scratch<T>; 2], finished: Finished) {
+    fn add_block(&mut self, block: &Block, next: Option<&Block>, scratch: [&mut Scratch<T>; 2]) {
         let ([depths, columns], [buffer, left_copy]) = (block, scratch);
         let (method, rows) = (self.method, self.out.shape()[0]);
         let right = self.right.block(depths.clone(), columns.clone());
@@ -64,55 +67,88 @@ impl<T: Lane> Blocked<'_, T> {
         let right = if fills { right.with_dense_rows(&mut filled).into() } else { right };
         let in_place = right.stored().and_then(|right| Panels::in_place(right, method.tile));
         let stays = in_place.filter(|_| fills || method.reads_right_in_place(rows, right.window));
-        // If the first strip can read the block in place, it packs it for the others on the way.
-        let mut unpacked = in_place.filter(|_| stays.is_none());
         if stays.is_none() {
             buffer.resize(packed_len::<T>(right.shape()));
         }
-        if in_place.is_none() {
-            pack(right, buffer);
-        }
 
-        let fetch = |operand: Operand<T>, rows: usize| {
-            let tiles = rows.div_ceil(HEIGHT) * columns.len().div_ceil(method.tile.width);
-            operand.ahead().over(tiles)
+        let pace = |lines: Ahead, rows: usize| {
+            lines.over(rows.div_ceil(HEIGHT) * columns.len().div_ceil(method.tile.width), depths.len())
         };
-        let mut chores = Chores::default();
-        if let Some([depths, columns]) = next.filter(|_| method.form == Form::Fetching || fills) {
-            chores.ahead[1] = fetch(self.right.block(depths.clone(), columns.clone()), rows);
-        }
+        let later_right = next.map_or(self.sequel.operands[1], |[k, j]| self.right.block(k.clone(), j.clone()).ahead());
+        let (mut chores, mut later_right, mut finished) = (Chores::default(), Some(later_right), 0);
         for these in row_blocks(rows) {
             let left = self.left.block(these.clone(), depths.clone());
             let in_place = left.stored().filter(|_| method.reads_left_in_place(left.window, columns.len()));
             let left = in_place.unwrap_or_else(|| left.with_dense_rows(left_copy));
-            if !self.left.window.has_dense_rows() {
-                let later = if these.end < rows { Some((these.end, depths)) } else { next.map(|next| (0, &next[0])) };
-                if let Some((row, depths)) = later {
-                    let later = self.left.block(row..rows.min(row + ROW_BLOCK), depths.clone());
-                    chores.ahead[0] = fetch(later, these.len());
+            let later = if these.end < rows { Some((these.end, depths)) } else { next.map(|next| (0, &next[0])) };
+            let later = later.map(|(row, depths)| self.left.block(row..rows.min(row + ROW_BLOCK), depths.clone()));
+            chores.ahead[0] = pace(later.map_or(self.sequel.operands[0], |later| later.ahead()), these.len());
+            // The next block is asked for late, so that it does not push this one out of L2 for long.
+            if rows - these.start <= FETCHING_ROWS
+                && let Some(lines) = later_right.take()
+            {
+                chores.ahead[1] = pace(lines, rows - these.start);
+            }
+            match stays {
+                None if these.start == 0 => self.pack_and_add(left, right, buffer, block, &mut chores),
+                _ => {
+                    let panels = stays.unwrap_or_else(|| Panels::packed(buffer, right.shape()));
+                    self.add_rows::<1>(left, these.start, panels, block, &mut chores);
                 }
             }
-            let mut done = 0;
-            if let Some(unpacked) = unpacked.take() {
-                let chores = &mut Chores { pack_to: Some(buffer), ..Chores::default() };
-                self.add_rows::<1>(left.block(0..HEIGHT, 0..depths.len()), 0, unpacked, block, chores);
-                done = HEIGHT;
-            }
-            let panels = stays.unwrap_or_else(|| Panels::packed(buffer, right.shape()));
-            self.add_rows::<1>(
-                left.block(done..these.len(), 0..depths.len()),
-                these.start + done,
-                panels,
-                block,
-                &mut chores,
-            );
-            if depths.end == self.right.shape()[0] {
-                finished(these, columns.clone());
+            let is_due = these.end == rows || (these.end - finished) * columns.len() >= FINISHED_LEN;
+            if depths.end == self.right.shape()[0] && is_due {
+                self.sequel.finish(finished..these.end, columns.clone());
+                finished = these.end;
             }
         }
     }
 
-    fn add_grouped<const GROUP: usize>(&mut self, block: &Block, scratch: [&mut Scratch<T>; 2], finished: Finished) {
+    /// Adds the product of the first rows and packs `right` into `buffer`, a panel at a time. The
+    /// first block of a product has not been fetched, so there the rows hide the wait for the next panel.
+    fn pack_and_add(
+        &mut self,
+        left: Matrix<T>,
+        right: Operand<T>,
+        buffer: &mut [T],
+        block: &Block,
+        chores: &mut Chores<T>,
+    ) {
+        let ([rows, depth], tile, [depths, columns]) = (left.shape(), self.method.tile, block);
+        let is_first = depths.start == 0 && columns.start == 0 && right.stored().is_some();
+        let step = if is_first { tile.width } else { columns.len() };
+        for some in chunks(columns.len(), step) {
+            let part = right.block(0..depth, some.clone());
+            let block = &[depths.clone(), columns.start + some.start..columns.start + some.end];
+            let panels = &mut buffer[some.start * depth..][..packed_len::<T>(part.shape())];
+            let next = right.block(0..depth, some.end..columns.len().min(some.end + step)).ahead();
+            let waiting = (some.end < columns.len())
+                .then(|| std::mem::replace(&mut chores.ahead[1], next.over(rows / HEIGHT, depth)));
+            // If the first strip can read the operand in place, it packs it for the others on the way.
+            let done = match part.stored().and_then(|part| Panels::in_place(part, tile)).filter(|_| rows >= HEIGHT) {
+                Some(unpacked) => {
+                    let packing = &mut Chores { pack_to: Some(panels), ahead: chores.ahead };
+                    self.add_rows::<1>(left.block(0..HEIGHT, 0..depth), 0, unpacked, block, packing);
+                    chores.ahead = packing.ahead;
+                    HEIGHT
+                }
+                None => {
+                    pack(part, panels);
+                    0
+                }
+            };
+            self.add_rows::<1>(
+                left.block(done..rows, 0..depth),
+                done,
+                Panels::packed(panels, part.shape()),
+                block,
+                chores,
+            );
+            chores.ahead[1] = waiting.unwrap_or(chores.ahead[1]);
+        }
+    }
+
+    fn add_grouped<const GROUP: usize>(&mut self, block: &Block, scratch: [&mut Scratch<T>; 2]) {
         let ([depths, columns], [buffer, left_copy]) = (block, scratch);
         let (mut excess, mut left_groups) = (Scratch::default(), Scratch::default());
         let panels = pack_groups::<T, GROUP>(self.right.block(depths.clone(), columns.clone()), buffer, &mut excess);
@@ -124,7 +160,7 @@ impl<T: Lane> Blocked<'_, T> {
                 add(&mut self.out.row(row)[columns.clone()], &excess);
             }
             if depths.end == self.right.shape()[0] {
-                finished(these, columns.clone());
+                self.sequel.finish(these, columns.clone());
             }
         }
     }

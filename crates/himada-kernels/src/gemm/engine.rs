@@ -5,19 +5,20 @@
 
 use std::ops::Range;
 
+use super::ahead::Ahead;
 use super::batch::{BIAS, Batch, LEFT, OUT, RIGHT};
 use super::blocking::Blocking;
 use super::code::SPAN;
 use super::matrix::{Matrix, MatrixMut, Window, chunks};
-use super::pack::copy;
+use super::pack::{copy, pack, packed_len};
 use super::plan::{Grid, Method, ROW_BLOCK, depth_parts, is_small, prefers_transposed, share_units};
-use super::scratch::Scratch;
-use super::serial::{Finished, add};
+use super::serial::{Sequel, add};
 use super::sink::{Epilogue, Sink};
 use super::source::{Input, Operand, Storage, summed_in};
 use super::strip::{Panels, Start, multiply_panels};
 use super::tile::TileShape;
 use crate::memory::Buffer;
+use crate::scratch::Scratch;
 use crate::simd::Lane;
 use crate::threads::{self, SharedSlice};
 use crate::{AnyViewMut, Error, Result};
@@ -70,8 +71,8 @@ pub(super) fn product_blocked<T: Lane>(
     Engine { sides, bias, batch, method, sink }.run()
 }
 
-/// Hands a single small product straight to the tile, if everything can stay where it is. Planning
-/// would take longer than its arithmetic.
+/// Hands a single small product straight to the tile, if its operands are stored as they are summed.
+/// Planning would take longer than its arithmetic.
 #[inline]
 fn multiply_small<T: Lane>(sides: [Storage<T>; 2], bias: Option<Storage<T>>, batch: &Batch, sink: &Sink) -> Option<()> {
     let (windows, tile) = (&batch.windows, TileShape::of::<T>());
@@ -79,16 +80,21 @@ fn multiply_small<T: Lane>(sides: [Storage<T>; 2], bias: Option<Storage<T>>, bat
         return None;
     }
     let stored = |storage, index: usize| Operand { storage, window: windows[index] }.stored();
-    let (left, right) = (stored(sides[LEFT], LEFT)?, Panels::in_place(stored(sides[RIGHT], RIGHT)?, tile)?);
+    let (left, right) = (stored(sides[LEFT], LEFT)?, stored(sides[RIGHT], RIGHT)?);
     let start = match bias {
         Some(bias) => Start::From(stored(bias, BIAS).filter(|_| windows[BIAS].has_dense_rows())?),
         None => Start::Zero,
     };
     // SAFETY: the only block of the only output.
-    unsafe {
-        multiply_panels(left, right, start, sink.in_place(windows[OUT])?);
-        sink.finish(windows[OUT]);
-    }
+    let (out, mut packed) = (unsafe { sink.in_place(windows[OUT]) }?, Scratch::default());
+    let panels = Panels::in_place(right, tile).unwrap_or_else(|| {
+        packed.resize(packed_len::<T>(right.shape()));
+        pack(right.into(), &mut packed);
+        Panels::packed(&packed, right.shape())
+    });
+    multiply_panels(left, panels, start, out);
+    // SAFETY: as above.
+    unsafe { sink.finish(windows[OUT]) };
     Some(())
 }
 
@@ -108,14 +114,17 @@ impl<T: Lane> Engine<'_, T> {
         let (threads, parts) = (threads::count_for(cost), depth_parts(products, shape[0], self.batch.windows[RIGHT]));
         if threads == 1 && products * parts == 1 {
             // SAFETY: the only block of the only output.
-            unsafe { self.compute(&self.batch.windows, shape.map(|size| 0..size)) };
+            unsafe { self.compute(&self.batch.windows, shape.map(|size| 0..size), Default::default()) };
             return Ok(());
         }
         let grid = Grid::new(&self.method, shape, depth / parts, products * parts, threads);
         if parts == 1 {
             for_tasks(products * grid.len(), cost, &|task| {
+                let next =
+                    (grid.len() == 1 && task + 1 < products).then(|| self.operands(&self.batch.windows(task + 1)));
+                let next = next.map_or_else(Default::default, |next| next.map(|operand| operand.ahead()));
                 // SAFETY: each task has one block of one output, and a mutable view's positions are distinct.
-                unsafe { self.compute(&self.batch.windows(task / grid.len()), grid.block(task % grid.len())) };
+                unsafe { self.compute(&self.batch.windows(task / grid.len()), grid.block(task % grid.len()), next) };
             });
             return Ok(());
         }
@@ -128,7 +137,7 @@ impl<T: Lane> Engine<'_, T> {
             // SAFETY: each task has one block of one partial output.
             let out = unsafe { MatrixMut::from_raw(shared.as_ptr(), window.block(rows.clone(), columns.clone())) };
             let depths = share_units(depth, SPAN, parts, partial % parts);
-            self.multiply(&self.batch.windows(partial / parts), [rows, columns, depths], out, &mut |_, _| ());
+            self.multiply(&self.batch.windows(partial / parts), [rows, columns, depths], out, Sequel::default());
         });
         for product in 0..products {
             threads::for_ranges(shape[0], parts * len, &|rows| {
@@ -148,17 +157,27 @@ impl<T: Lane> Engine<'_, T> {
         Ok(())
     }
 
-    /// Computes, stores and finishes one block of one output.
+    fn operands(&self, windows: &[Window; 4]) -> [Operand<'_, T>; 2] {
+        [LEFT, RIGHT].map(|side| Operand { storage: self.sides[side], window: windows[side] })
+    }
+
+    /// Computes, stores and finishes one block of one output, and fetches the `next` operands meanwhile.
     ///
     /// # Safety
     /// The windows must be those of a product of the batch, and no other task may have the block.
-    unsafe fn compute(&self, windows: &[Window; 4], [rows, columns]: [Range<usize>; 2]) {
+    unsafe fn compute(&self, windows: &[Window; 4], [rows, columns]: [Range<usize>; 2], next: [Ahead; 2]) {
         let (window, depth) = (windows[OUT].block(rows.clone(), columns.clone()), windows[LEFT].shape[1]);
         // SAFETY: the caller's promise.
         if let Some(out) = unsafe { self.sink.in_place(window) } {
             // SAFETY: as above, and the engine is done with a block when it reports it.
-            let finished = &mut |rows, columns| unsafe { self.sink.finish(window.block(rows, columns)) };
-            return self.multiply(windows, [rows, columns, 0..depth], out, finished);
+            let finished =
+                &|[rows, columns]: [Range<usize>; 2]| unsafe { self.sink.finish(window.block(rows, columns)) };
+            return self.multiply(
+                windows,
+                [rows, columns, 0..depth],
+                out,
+                Sequel { finished: Some(finished), operands: next },
+            );
         }
         let mut staged = Scratch::default();
         for part_columns in chunks(columns.len(), self.method.column_block) {
@@ -168,7 +187,7 @@ impl<T: Lane> Engine<'_, T> {
                 let window = window.block(part_rows, part_columns.clone());
                 let (shape, stride) = (window.shape, window.shape[1]);
                 staged.resize(window.len());
-                self.multiply(windows, ranges, MatrixMut::row_major(&mut staged, shape, stride), &mut |_, _| ());
+                self.multiply(windows, ranges, MatrixMut::row_major(&mut staged, shape, stride), Sequel::default());
                 // SAFETY: the caller's promise.
                 unsafe { self.sink.store(window, Matrix::row_major(&staged, shape, stride)) };
             }
@@ -177,7 +196,7 @@ impl<T: Lane> Engine<'_, T> {
 
     /// Sums the given rows, columns and depths of one product. The bias goes with the first depths.
     #[inline]
-    fn multiply(&self, windows: &[Window; 4], ranges: [Range<usize>; 3], out: MatrixMut<T>, finished: Finished) {
+    fn multiply(&self, windows: &[Window; 4], ranges: [Range<usize>; 3], out: MatrixMut<T>, sequel: Sequel) {
         let [rows, columns, depths] = ranges;
         let start = match self.bias.filter(|_| depths.start == 0) {
             Some(storage) => {
@@ -185,15 +204,21 @@ impl<T: Lane> Engine<'_, T> {
             }
             None => Start::Zero,
         };
-        let left = Operand { storage: self.sides[LEFT], window: windows[LEFT].block(rows, depths.clone()) };
-        let right = Operand { storage: self.sides[RIGHT], window: windows[RIGHT].block(depths, columns) };
+        let [left, right] = self.operands(windows);
+        let (left, right) = (left.block(rows, depths.clone()), right.block(depths, columns));
         if self.method.sums_apart(out.shape()[0], left.shape()[1]) {
             let (shape, mut sums) = (out.shape(), Scratch::new(out.shape()[0] * out.shape()[1]));
-            self.method.multiply(left, right, start, MatrixMut::row_major(&mut sums, shape, shape[1]), &mut |_, _| ());
+            self.method.multiply(
+                left,
+                right,
+                start,
+                MatrixMut::row_major(&mut sums, shape, shape[1]),
+                Sequel::default(),
+            );
             copy(Matrix::row_major(&sums, shape, shape[1]), out);
-            finished(0..shape[0], 0..shape[1]);
+            sequel.finish(0..shape[0], 0..shape[1]);
         } else {
-            self.method.multiply(left, right, start, out, finished);
+            self.method.multiply(left, right, start, out, sequel);
         }
     }
 }

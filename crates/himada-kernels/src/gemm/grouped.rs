@@ -7,10 +7,10 @@ use half::bf16;
 
 use super::matrix::{Matrix, chunks};
 use super::pack::{pack, packed_len};
-use super::scratch::Scratch;
 use super::source::Operand;
 use super::strip::Panels;
 use super::tile::TileShape;
+use crate::scratch::Scratch;
 use crate::simd::{Lane, vectorized};
 
 /// The columns that are packed at a time before they are grouped: long runs of a row, and a small part of L2.

@@ -17,7 +17,7 @@ pub(crate) fn copy<T: Lane>(from: Matrix<T>, to: MatrixMut<T>) {
             let Self(from, mut to) = self;
             let (window, [rows, columns]) = (from.window(), from.shape());
             if window.has_dense_rows() && columns > 0 {
-                (0..rows).for_each(|row| to.row(row).copy_from_slice(from.row(row)));
+                (0..rows).for_each(|row| copy_run(from.row(row), to.row(row)));
             } else if window.has_dense_columns() && rows >= SQUARE && columns >= SQUARE {
                 transpose(simd, from, to);
             } else {
@@ -30,6 +30,25 @@ pub(crate) fn copy<T: Lane>(from: Matrix<T>, to: MatrixMut<T>) {
 
     assert_eq!(from.shape(), to.shape());
     dispatch(Copy(from, to));
+}
+
+/// A short run is two moves that overlap, which costs less than a call of `memcpy`.
+#[inline(always)]
+fn copy_run<T: Copy>(from: &[T], to: &mut [T]) {
+    #[inline(always)]
+    fn ends<T: Copy, const N: usize>(from: &[T], to: &mut [T]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..][..N].copy_from_slice(&from[last..][..N]);
+    }
+
+    match from.len() {
+        2..4 => ends::<T, 2>(from, to),
+        4..8 => ends::<T, 4>(from, to),
+        8..16 => ends::<T, 8>(from, to),
+        16..=32 => ends::<T, 16>(from, to),
+        _ => to.copy_from_slice(from),
+    }
 }
 
 /// Copies a matrix with dense columns, and no side shorter than a square. The last squares overlap
@@ -54,10 +73,13 @@ pub(super) fn packed_len<T: Lane>([depth, columns]: [usize; 2]) -> usize {
 
 /// Packs a right operand into `buffer`, of at least [`packed_len`] elements.
 pub(super) fn pack<T: Lane>(right: Operand<T>, buffer: &mut [T]) {
-    let ([depth, columns], width) = (right.shape(), TileShape::of::<T>().width);
-    if columns % width != 0 {
+    let ([depth, columns], TileShape { lanes, width }) = (right.shape(), TileShape::of::<T>());
+    if columns % lanes != 0 {
         // Stale values in the spare lanes would do no harm to results, but denormals are slow on some CPUs.
-        buffer[columns / width * width * depth..][..width * depth].fill(T::default());
+        dispatch(Clear(
+            &mut buffer[columns / width * width * depth..][..width * depth],
+            columns % width / lanes * lanes,
+        ));
     }
     right.for_blocks(width, &mut |[row, column], block| {
         let panels = &mut buffer[column * depth + row * width..];
@@ -71,6 +93,19 @@ pub(super) fn pack<T: Lane>(right: Operand<T>, buffer: &mut [T]) {
             copy(panel, MatrixMut::row_major(&mut panels[start * depth..], panel.shape(), width));
         }
     });
+}
+
+/// Zeroes the vector at one column of a panel.
+struct Clear<'a, T>(&'a mut [T], usize);
+
+impl<T: Lane> Kernel for Clear<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Tier>(self, _: S) {
+        let TileShape { lanes, width } = TileShape::on::<S, T>();
+        self.0.chunks_exact_mut(width).for_each(|row| row[self.1..][..lanes].fill(T::default()));
+    }
 }
 
 /// Rows that are dealt at once: enough to write whole runs of lines, few enough for the prefetcher to follow.

@@ -15,25 +15,27 @@ use super::thin::Thin;
 use super::tile::{HEIGHT, TileShape};
 use crate::DType;
 use crate::simd::{Lane, group_size};
-use crate::threads::{count_for, share};
+use crate::threads::share;
 
 /// The rows that are copied, multiplied and finished together: whole tiles, and whole cache lines of f32.
 pub(super) const ROW_BLOCK: usize = 48;
+/// The elements that an epilogue gets at once, so that setting it up is noise. They are still in L2.
+pub(super) const FINISHED_LEN: usize = 32 << 10;
 /// The most blocks of depth that are added one after another. Longer sums are halved.
 pub(super) const RUN: usize = 64;
 /// The depth of blocks whose cost lies in reading them: shallow blocks are wide, so a left operand is
 /// transposed less often and a right one is read in longer runs. On Zen 3, 128 to 256 do equally well.
 const SHALLOW_DEPTH: usize = 192;
-/// The most rows for which fetching the right operand ahead pays. On Zen 3 it gains 8% at 256 rows
-/// when that operand is out of cache, and loses 2% when it is in.
-const FETCHING_ROWS: usize = 384;
+/// The rows over which the next block of the right operand is fetched. With no more than these, both
+/// blocks are in L2 all the time.
+pub(super) const FETCHING_ROWS: usize = 384;
 /// The depth of blocks for a single strip, so that a large right operand is read nearly in memory order.
 const STREAMED_DEPTH: usize = 16;
 /// The least rows, columns and depth for which grouping the operands saves more than it costs: it takes
 /// about a third of a cycle for each element, and saves at least a 64th of a cycle for each product.
 const GROUPED_SIDE: usize = 48;
 /// The most elements in a right operand that surely stays in L1 without packing.
-const SMALL_RIGHT: usize = 2048;
+const SMALL_RIGHT: usize = 4096;
 /// The least depth worth a task and a partial output of its own: adding that up then costs under 1%.
 const PART_DEPTH: usize = 1024;
 /// The most elements in all the partial outputs of a product.
@@ -47,8 +49,6 @@ const TASK_ROWS: usize = 1024;
 pub(super) enum Form {
     /// Register tiles on blocks that stay in cache.
     Blocked,
-    /// The same, with too few rows to hide the reading of a large right operand, unless it is fetched ahead.
-    Fetching,
     /// The same, with groups of this many narrow values in each lane.
     Grouped(usize),
     /// No tiles: a few rows, for which the right operand is read once.
@@ -101,7 +101,7 @@ impl Method {
             method(Form::Grouped(group), l1 * 3 / 8 / HEIGHT, &|depth| l2 / 4 * group / depth.max(64))
         } else if rows <= FETCHING_ROWS && right.has_dense_rows() && right.len() > l2 / 2 {
             // This block and the next share half of L2.
-            method(Form::Fetching, SHALLOW_DEPTH, &|depth| l2 / 4 / depth.max(64))
+            method(Form::Blocked, SHALLOW_DEPTH, &|depth| l2 / 4 / depth.max(64))
         } else {
             // A strip of the left operand takes three eighths of L1, and the panels half of L2.
             let depth_limit = if left.has_dense_rows() { l1 * 3 / 8 / HEIGHT } else { SHALLOW_DEPTH };
@@ -157,15 +157,16 @@ fn suits_dots(rows: usize, right: Window, tile: TileShape) -> bool {
         && (right.shape[1] < tile.lanes || !right.has_dense_rows())
 }
 
-/// Whether a product is one block for one thread, in a shape for which a [`Method`] would use the tiles too.
+/// Whether a product is one block for one thread, and so brief that no other [`Method`] could make up for its planning.
 #[inline]
 pub(super) fn is_small(left: Window, right: Window, tile: TileShape) -> bool {
     let ([rows, depth], columns) = (left.shape, right.shape[1]);
-    (3..=2 * ROW_BLOCK).contains(&rows)
+    let steps = rows * depth * columns.div_ceil(tile.lanes);
+    rows <= 2 * ROW_BLOCK
         && (1..=SHALLOW_DEPTH).contains(&depth)
-        && (tile.lanes..=SHALLOW_DEPTH).contains(&columns)
+        && columns <= SHALLOW_DEPTH
         && right.len() <= SMALL_RIGHT
-        && count_for(rows * right.len() / tile.lanes / 2) == 1
+        && steps <= if columns < tile.lanes { SMALL_RIGHT } else { 16 * SMALL_RIGHT }
 }
 
 /// Whether the product is cheaper as `rightᵀ · leftᵀ`.

@@ -6,14 +6,15 @@ use std::ops::Range;
 
 use himada_core::{Precision, config};
 
+use super::ahead::Ahead;
 use super::blocked::Blocked;
 use super::blocking::Blocking;
 use super::matrix::{MatrixMut, chunks};
 use super::plan::{Form, Method, RUN};
-use super::scratch::Scratch;
 use super::source::Operand;
 use super::strip::Start;
 use super::thin::Thin;
+use crate::scratch::Scratch;
 use crate::simd::{Lane, vectorized};
 
 /// `out = start + left · right` on the calling thread, for kernels that cut their own tasks.
@@ -23,7 +24,7 @@ pub(crate) fn multiply<T: Lane>(left: Operand<T>, right: Operand<T>, start: Star
         right,
         start,
         out,
-        &mut |_, _| (),
+        Sequel::default(),
     );
 }
 
@@ -39,12 +40,24 @@ pub(crate) fn multiply_exactly<T: Lane>(
         right,
         start,
         out,
-        &mut |_, _| (),
+        Sequel::default(),
     );
 }
 
-/// Is told the rows and columns of each block of the output that has its final values.
-pub(super) type Finished<'a> = &'a mut dyn FnMut(Range<usize>, Range<usize>);
+/// What follows a product.
+#[derive(Default)]
+pub(super) struct Sequel<'a> {
+    /// Is told the rows and columns of each block of the output that has its final values.
+    pub finished: Option<&'a dyn Fn([Range<usize>; 2])>,
+    /// The left and the right operand of the next product.
+    pub operands: [Ahead; 2],
+}
+
+impl Sequel<'_> {
+    pub fn finish(&self, rows: Range<usize>, columns: Range<usize>) {
+        self.finished.inspect(|finished| finished([rows, columns]));
+    }
+}
 
 impl Method {
     /// `out = start + left · right`.
@@ -54,11 +67,11 @@ impl Method {
         right: Operand<T>,
         start: Start<Operand<T>>,
         mut out: MatrixMut<T>,
-        finished: Finished,
+        sequel: Sequel,
     ) {
         let ([rows, columns], depth) = (out.shape(), left.shape()[1]);
         if depth <= RUN * self.depth_block {
-            return self.multiply_run(left, right, start, out, finished);
+            return self.multiply_run(left, right, start, out, sequel);
         }
         // Halving makes the error grow with the logarithm of the depth.
         let half = (depth / 2).next_multiple_of(self.depth_block);
@@ -66,10 +79,10 @@ impl Method {
         let later = MatrixMut::row_major(&mut scratch, [rows, columns], columns);
         for (depths, start, out) in [(0..half, start, out.reborrow()), (half..depth, Start::Zero, later)] {
             let (left, right) = (left.block(0..rows, depths.clone()), right.block(depths, 0..columns));
-            self.multiply(left, right, start, out, &mut |_, _| ());
+            self.multiply(left, right, start, out, Sequel::default());
         }
         (0..rows).for_each(|row| add(out.row(row), &scratch[row * columns..][..columns]));
-        finished(0..rows, 0..columns);
+        sequel.finish(0..rows, 0..columns);
     }
 
     /// The same, with the depth's blocks added one after another.
@@ -79,7 +92,7 @@ impl Method {
         right: Operand<T>,
         start: Start<Operand<T>>,
         mut out: MatrixMut<T>,
-        finished: Finished,
+        sequel: Sequel,
     ) {
         let ([rows, columns], depth) = (out.shape(), left.shape()[1]);
         let is_tiled = !matches!(self.form, Form::Thin(_)) && depth > 0;
@@ -99,12 +112,12 @@ impl Method {
             Start::Output => Start::Output,
         };
         if is_tiled {
-            Blocked { method: self, left, right, start, out }.run(finished);
+            Blocked { method: self, left, right, start, out, sequel }.run();
         } else {
             if let Form::Thin(form) = self.form {
                 self.add_thin(form, left, right, out);
             }
-            finished(0..rows, 0..columns);
+            sequel.finish(0..rows, 0..columns);
         }
     }
 

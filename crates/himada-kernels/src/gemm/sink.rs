@@ -2,7 +2,7 @@
 
 use super::matrix::{Matrix, MatrixMut, Window};
 use super::pack::copy;
-use super::scratch::Scratch;
+use crate::scratch::Scratch;
 use crate::simd::Lane;
 use crate::threads::SharedSlice;
 use crate::{DType, block};

@@ -79,7 +79,7 @@ pub(crate) fn multiply_with_chores<T: Lane>(
 /// Data movement that the tiles do on the side, while their multipliers are busy.
 #[derive(Default)]
 pub(crate) struct Chores<'a, T> {
-    /// Each tile takes a step of each.
+    /// The tiles take steps of each as they go.
     pub ahead: [Ahead; 2],
     /// Where to pack the right operand as it is read. The block must be one strip of full height.
     pub pack_to: Option<&'a mut [T]>,
@@ -129,12 +129,12 @@ impl<T: Lane, const GROUP: usize> Kernel for Block<'_, T, GROUP> {
         let (whole, rest) = (columns / width, columns % width);
         let mut row = 0;
         while row < rows {
-            let height = next_height::<T, GROUP>(rows - row);
+            let height = next_height::<T, GROUP>(rows - row, columns.div_ceil(lanes));
             // Under a single tile's columns, one call takes all the full strips: its set-up would rival a shallow tile.
-            let is_narrow = height == HEIGHT && columns <= width && columns % lanes == 0;
-            let full_strips = (rows - row) / HEIGHT;
+            let is_narrow = height >= HEIGHT && columns <= width && columns % lanes == 0;
+            let full_strips = (rows - row) / height;
             let strips = if is_narrow && full_strips > 1 {
-                full_strips - usize::from(matches!((rows - row) % HEIGHT, 1 | 2))
+                full_strips - usize::from(matches!((rows - row) % height, 1 | 2))
             } else {
                 1
             };

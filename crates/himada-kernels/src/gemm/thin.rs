@@ -7,8 +7,8 @@ use bytemuck::Zeroable;
 use super::ahead::LINE;
 use super::code::{Code, Plain, SPAN, span_vectors};
 use super::matrix::{Matrix, MatrixMut, Window, chunks};
-use super::scratch::Scratch;
 use super::source::Source;
+use crate::scratch::Scratch;
 use crate::simd::{Kernel, Lane, Tier, dispatch, prefetch};
 
 /// What the right operand's lines are.

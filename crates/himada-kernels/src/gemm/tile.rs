@@ -5,11 +5,13 @@
 
 use bytemuck::Zeroable;
 
-use super::ahead::{Ahead, LINE};
+use super::ahead::{Ahead, LINE, STRETCH};
 use crate::simd::{Kernel, Lane, Tier, add_groups, dispatch, outline, prefetch};
 
 /// The rows of a full tile. With 2 vectors of 16 registers, or 4 of 32, that leaves just enough for the operands.
 pub(crate) const HEIGHT: usize = 6;
+/// The rows of a tile that is one vector wide. With fewer sums, each step would wait for the one before.
+pub(super) const TALL: usize = 2 * HEIGHT;
 /// The bytes in a row of the widest tile of any tier.
 const WIDEST: usize = 256;
 
@@ -51,8 +53,9 @@ impl TileShape {
 
 /// The height of the next strip. Only plain f32 has a tile of every height: the others are not worth the code.
 #[inline(always)]
-pub(super) fn next_height<T: Lane, const GROUP: usize>(rows: usize) -> usize {
+pub(super) fn next_height<T: Lane, const GROUP: usize>(rows: usize, vectors: usize) -> usize {
     match rows {
+        TALL.. if vectors == 1 && has_every_height::<T>(GROUP) => TALL,
         // Two strips of middling height, as a low one has too few sums to hide the latency of an addition.
         7 | 8 if has_every_height::<T>(GROUP) => 4,
         HEIGHT.. => HEIGHT,
@@ -88,6 +91,7 @@ impl<T: Lane, const GROUP: usize> Strip<'_, T, GROUP> {
     #[inline(always)]
     pub unsafe fn run<S: Tier>(&mut self, simd: S, height: usize, vectors: usize) {
         match height {
+            TALL if const { has_every_height::<T>(GROUP) } => outline(simd, Tiles::<T, TALL, 1, false, GROUP>(self)),
             HEIGHT if const { GROUP == 1 } && self.pack_to.is_some() => {
                 self.with_height::<S, HEIGHT, true>(simd, vectors)
             }
@@ -116,7 +120,7 @@ impl<T: Lane, const GROUP: usize> Strip<'_, T, GROUP> {
     /// The pointers must be valid for that tile, and `right` for its whole vectors.
     #[inline(always)]
     pub unsafe fn run_ragged<S: Tier>(&mut self, simd: S, height: usize, columns: usize) {
-        let mut staged = std::mem::MaybeUninit::<[[u64; WIDEST / 8]; HEIGHT]>::uninit();
+        let mut staged = std::mem::MaybeUninit::<[[u64; WIDEST / 8]; TALL]>::uninit();
         let (sums, stride) = (staged.as_mut_ptr().cast::<T>(), (WIDEST / size_of::<T>()) as isize);
         // SAFETY: `staged` holds any tile, and only what the tile wrote is read. The rest is the caller's promise.
         unsafe {
@@ -154,7 +158,7 @@ impl<T: Lane, const H: usize, const V: usize, const PACKS: bool, const GROUP: us
         let Strip { depth, left: (left, [left_stride, left_step]), right, panel_stride, panels, addend, out, .. } =
             *self.0;
         // Hidden from the optimizer, which would otherwise walk down the rows with an addition for each.
-        let offsets: [isize; H] = std::hint::black_box(std::array::from_fn(|i| i as isize * left_stride));
+        let offsets: [isize; HEIGHT] = std::hint::black_box(std::array::from_fn(|i| i as isize * left_stride));
         let (TileShape { lanes, width }, pack_to) = (TileShape::on::<S, T>(), self.0.pack_to.unwrap_or_default());
         let prefetch_row =
             |row: *const T| (0..V * lanes).step_by(LINE / size_of::<T>()).for_each(|at| prefetch(row.wrapping_add(at)));
@@ -163,27 +167,40 @@ impl<T: Lane, const H: usize, const V: usize, const PACKS: bool, const GROUP: us
             let (left, out) =
                 (left.wrapping_offset(first * left_stride), (out.0.wrapping_offset(first * out.1), out.1));
             let addend = addend.map(|(start, stride)| (start.wrapping_offset(first * stride), stride));
-            self.0.ahead.iter_mut().for_each(Ahead::step);
             for i in 0..H {
                 prefetch_row(out.0.wrapping_offset(i as isize * out.1).wrapping_add(panel * width));
             }
             let mut sums = [[T::Vector::<S>::zeroed(); V]; H];
-            let (mut a, mut b) = (left, right.0.wrapping_add(panel * panel_stride));
+            let (mut b, mut step) = (right.0.wrapping_add(panel * panel_stride), 0);
+            // A tall tile's lower half has a pointer of its own: there are too few registers for an offset to each row.
+            let mut a = [left, left.wrapping_offset(HEIGHT as isize * left_stride)];
             // SAFETY: `Strip::run`'s caller vouches for every element of the tile.
             unsafe {
-                for step in 0..depth {
-                    let row = b.cast::<[T::Vector<S>; V]>().read_unaligned();
-                    if PACKS {
-                        pack_to.add((panel * depth + step) * width).cast::<[T::Vector<S>; V]>().write_unaligned(row);
-                        prefetch_row(b.wrapping_add(width));
+                while step < depth {
+                    let mut end = depth;
+                    if !self.0.ahead.iter().all(Ahead::is_done) {
+                        self.0.ahead.iter_mut().for_each(Ahead::step);
+                        end = depth.min(step + STRETCH);
                     }
-                    for i in 0..H {
-                        let factor = (*a.offset(if i == 0 { 0 } else { offsets[i] })).splat(simd);
-                        for j in 0..V {
-                            sums[i][j] = add_groups::<S, T, GROUP>(simd, factor, row[j], sums[i][j]);
+                    for step in step..end {
+                        let row = b.cast::<[T::Vector<S>; V]>().read_unaligned();
+                        if PACKS {
+                            let packed = pack_to.add((panel * depth + step) * width);
+                            packed.cast::<[T::Vector<S>; V]>().write_unaligned(row);
                         }
+                        for i in 0..H {
+                            let offset = if i % HEIGHT == 0 { 0 } else { offsets[i % HEIGHT] };
+                            let factor = (*a[i / HEIGHT].offset(offset)).splat(simd);
+                            for j in 0..V {
+                                sums[i][j] = add_groups::<S, T, GROUP>(simd, factor, row[j], sums[i][j]);
+                            }
+                        }
+                        (a, b) = (
+                            [a[0].wrapping_offset(left_step), a[1].wrapping_offset(left_step)],
+                            b.wrapping_offset(right.1),
+                        );
                     }
-                    (a, b) = (a.wrapping_offset(left_step), b.wrapping_offset(right.1));
+                    step = end;
                 }
                 let at = |i: usize, j: usize, stride: isize| i as isize * stride + ((panel * V + j) * lanes) as isize;
                 if let Some((addend, stride)) = addend {

@@ -98,6 +98,33 @@ impl Formula for Exp {
     }
 }
 
+/// The exponential in f64, within 1 ULP, in a form that the compiler vectorizes.
+#[inline(always)]
+pub(crate) fn wide_exp(x: f64) -> f64 {
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    // ln 2 in two parts, the first so short that its product with the count is exact.
+    const SHORT: f64 = f64::from_bits(std::f64::consts::LN_2.to_bits() & !0xffff_ffff);
+    const REST: f64 = 4.749_325_039_031_672_6e-7;
+    /// The Taylor coefficients from the second power on.
+    const TERMS: [f64; 12] = {
+        let (mut terms, mut index) = ([0.5; 12], 1);
+        while index < terms.len() {
+            terms[index] = terms[index - 1] / (index + 2) as f64;
+            index += 1;
+        }
+        terms
+    };
+
+    let x = x.clamp(-746.0, 710.0);
+    let count = (x * std::f64::consts::LOG2_E + ROUNDER) - ROUNDER;
+    let rest = x - count * SHORT - count * REST;
+    let excess = rest + rest * rest * TERMS.iter().rev().fold(0.0, |sum, term| sum * rest + term);
+    // The scale comes in two halves, as it may be beyond the range of normal numbers.
+    let half = (count * 0.5 + ROUNDER) - ROUNDER;
+    let power = |count: f64| f64::from_bits((count + (ROUNDER + 1023.0)).to_bits() << 52);
+    (1.0 + excess) * power(half) * power(count - half)
+}
+
 pub(super) struct Sigmoid;
 
 impl Formula for Sigmoid {

@@ -21,6 +21,7 @@ mod power;
 mod tests;
 mod trigonometric;
 
+pub(crate) use self::exponential::wide_exp;
 use self::formula::Formula;
 use crate::Result;
 use crate::block::UnaryOp;

@@ -173,6 +173,15 @@ fn pow_is_within_its_bound_on_any_tier() {
 }
 
 #[test]
+fn the_f64_exponential_is_within_one_ulp_of_the_platforms() {
+    let edges = [0.0, -0.0, 1e-300, 709.78, 709.79, -745.1, -745.2, 1e300, f64::INFINITY, f64::NEG_INFINITY];
+    for x in (-75_000..72_000).map(|step| f64::from(step) * 0.010_001).chain(edges) {
+        assert!(exponential::wide_exp(x).to_bits().abs_diff(x.exp().to_bits()) <= 1, "exp({x})");
+    }
+    assert!(exponential::wide_exp(f64::NAN).is_nan());
+}
+
+#[test]
 fn landmarks_are_exact() {
     let at = |function: fn(&[f32], &mut [f32]) -> crate::Result<()>, x: f32| {
         let mut output = [f32::NAN];

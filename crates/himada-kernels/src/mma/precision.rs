@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use crate::gemm::{Input, MatrixMut, Operand, Rounded, Scratch, Source, Storage, Values, Window, product};
+use crate::gemm::{Input, MatrixMut, Operand, Rounded, Source, Storage, Values, Window, product};
 use crate::number::Number;
+use crate::scratch::Scratch;
 use crate::simd::Lane;
 use crate::view::cast_bytes;
 use crate::{AnyView, AnyViewMut, DType, Element, Error, Result};

@@ -5,6 +5,7 @@
 //! calls on vectors must be `#[inline(always)]`. One that is not still gives right results, slowly.
 
 mod groups;
+mod halves;
 mod lane;
 mod real;
 mod square;
@@ -16,6 +17,7 @@ use himada_core::{Isa, config};
 use pulp::Simd;
 
 pub(crate) use groups::{add_groups, group_size, has_groups};
+pub(crate) use halves::{narrow_to_halves, widen_halves};
 pub(crate) use lane::Lane;
 pub(crate) use real::{Real, Reals};
 pub use square::{SquareRow, transpose_square};

@@ -126,6 +126,20 @@ impl<S: Tier> F32s<S> {
         Self(self.0, self.0.at_most(self.1, bound.1))
     }
 
+    /// IEEE 754's `minimum`, the same bits in either order. The two picks differ only for a NaN or
+    /// for zeros of both signs, and joining their bits then gives NaN or -0.
+    #[inline(always)]
+    pub fn minimum(self, other: Self) -> Self {
+        (self.at_most(other).to_bits() | other.at_most(self).to_bits()).to_float()
+    }
+
+    /// IEEE 754's `maximum`: like [`minimum`](Self::minimum), but negative only if both picks are.
+    #[inline(always)]
+    pub fn maximum(self, other: Self) -> Self {
+        let (first, second) = (self.at_least(other).to_bits(), other.at_least(self).to_bits());
+        ((first | second) ^ ((first ^ second) & (1 << 31))).to_float()
+    }
+
     /// The square root.
     #[inline(always)]
     pub fn sqrt(self) -> Self {

@@ -1,23 +1,26 @@
 //! The workers behind [`run`](super::run).
 //!
 //! Waking a sleeping rayon worker takes tens of microseconds, longer than most ops of a training
-//! step. So a woken worker lingers, watching one job slot, and goes back to rayon (and to sleep)
+//! step. So a woken worker lingers, watching its mailbox, and goes back to rayon (and to sleep)
 //! only when no job has come for a while. The power mode says how long; in the low one nothing spins.
 //!
 //! The caller works too, and waits only for tasks that a worker has already started. It therefore
-//! finishes whether or not any worker shows up, and a caller that finds the slot taken (by another
+//! finishes whether or not any worker shows up, and a caller that finds the crew taken (by another
 //! user thread, or by the job that it is a task of) simply runs its tasks alone.
+//!
+//! A cache line takes up to 200 ns to change cores, so each worker has one line for all that it
+//! shares with the caller, and no line is written by every worker.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::ptr::{dangling_mut, null_mut};
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{LazyLock, atomic};
 use std::time::{Duration, Instant};
 
 use himada_core::config;
 use parking_lot::{Condvar, Mutex};
-use smallvec::SmallVec;
 
 /// Spins between offers to give the core away, which keep a busy machine fair.
 const SPINS_PER_YIELD: u32 = 64;
@@ -29,20 +32,17 @@ struct Padded<T>(T);
 
 struct Job<'a> {
     task: &'a (dyn Fn(usize) + Sync),
-    /// For each thread, the next task of its range and the range's end.
-    ranges: SmallVec<[Padded<(AtomicUsize, usize)>; 4]>,
+    threads: usize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Job<'_> {
     /// Runs the tasks of `thread`'s own range, then what the others have left.
     fn work(&self, thread: usize) {
-        let (before, from_own) = self.ranges.split_at(thread);
+        let (before, from_own) = CREW.mailboxes[..self.threads].split_at(thread);
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            for Padded((next, end)) in from_own.iter().chain(before) {
-                while let index = next.fetch_add(1, Relaxed)
-                    && index < *end
-                {
+            for Padded(mailbox) in from_own.iter().chain(before) {
+                while let Some(index) = mailbox.take_task() {
                     (self.task)(index);
                 }
             }
@@ -53,37 +53,54 @@ impl Job<'_> {
     }
 }
 
+/// One thread's part in the current job.
 #[derive(Default)]
-struct Slot {
-    /// The open job, or null.
+struct Mailbox {
+    /// Null, or a job on offer, or [`BUSY`] from when the worker takes the offer until it is done.
     job: AtomicPtr<Job<'static>>,
-    /// Counts jobs, so that a worker visits each once.
-    epoch: AtomicUsize,
-    /// The workers that may be looking at `job`. Its owner keeps it alive until there are none.
-    visitors: AtomicUsize,
+    /// The next task of the thread's range, and the range's end.
+    next: AtomicUsize,
+    end: AtomicUsize,
+}
+
+const BUSY: *mut Job<'static> = dangling_mut();
+
+impl Mailbox {
+    fn take_task(&self) -> Option<usize> {
+        let end = self.end.load(Relaxed);
+        // Looking first leaves the line with its owner when there is nothing to take.
+        (self.next.load(Relaxed) < end).then(|| self.next.fetch_add(1, Relaxed)).filter(|&index| index < end)
+    }
+
+    /// Takes back the offer of `job`, and returns whether the worker has no part in it any more.
+    fn recall(&self, job: *mut Job<'static>) -> bool {
+        let state = self.job.load(Acquire);
+        state.is_null() || (state == job && self.job.compare_exchange(job, null_mut(), Acquire, Relaxed).is_ok())
+    }
 }
 
 struct Crew {
     pool: rayon::ThreadPool,
-    /// Whether each worker is lingering, or on its way.
+    /// For each thread, of which the caller is the first.
+    mailboxes: Box<[Padded<Mailbox>]>,
+    /// For each thread, whether it is lingering or on its way.
     awake: Box<[Padded<AtomicBool>]>,
     taken: Padded<AtomicBool>,
-    slot: Padded<Slot>,
     /// How long a worker waits for the next job.
     linger: Duration,
-    /// Where a job's owner sleeps until its visitors have left, if it may not spin.
+    /// Where a job's owner sleeps until the workers have left it, if it may not spin.
     departure: (Mutex<()>, Condvar),
 }
 
 static CREW: LazyLock<Crew> = LazyLock::new(|| {
-    let workers = config().threads - 1;
+    let (threads, workers) = (config().threads, config().threads - 1);
     let pool =
         rayon::ThreadPoolBuilder::new().num_threads(workers).thread_name(|index| format!("himada-{index}")).build();
     Crew {
         pool: pool.unwrap_or_else(|error| panic!("cannot start {workers} worker threads: {error}")),
-        awake: (0..workers).map(|_| Padded::default()).collect(),
+        mailboxes: (0..threads).map(|_| Padded::default()).collect(),
+        awake: (0..threads).map(|_| Padded::default()).collect(),
         taken: Padded::default(),
-        slot: Padded::default(),
         linger: config().power.linger(),
         departure: Default::default(),
     }
@@ -105,21 +122,19 @@ fn wait(done: impl Fn() -> bool, give_up: impl Fn() -> bool) -> bool {
     }
 }
 
-fn linger(worker: usize) {
-    let slot = &CREW.slot.0;
+fn linger(thread: usize) {
+    let mailbox = &CREW.mailboxes[thread].0.job;
     loop {
-        let epoch = slot.epoch.load(SeqCst);
-        slot.visitors.fetch_add(1, SeqCst);
-        // SAFETY: the owner clears the pointer and then waits for `visitors` to reach zero. We were
-        // counted before this load, so a job that we see outlives our visit.
-        if let Some(job) = unsafe { slot.job.load(SeqCst).as_ref() }
-            && worker + 1 < job.ranges.len()
+        let job = mailbox.load(Relaxed);
+        if !job.is_null()
+            && let Ok(job) = mailbox.compare_exchange(job, BUSY, Acquire, Relaxed)
         {
-            job.work(worker + 1);
+            // SAFETY: the offer was still open, and the owner keeps the job alive while we are busy.
+            unsafe { &*job }.work(thread);
+            mailbox.store(null_mut(), Release);
         }
-        slot.visitors.fetch_sub(1, SeqCst);
 
-        let (since, has_next) = (Instant::now(), || slot.epoch.load(Relaxed) != epoch);
+        let (since, has_next) = (Instant::now(), || !mailbox.load(Relaxed).is_null());
         let stays = if CREW.linger.is_zero() {
             // Taking the lock puts this after the owner's check, or before it.
             drop(CREW.departure.0.lock());
@@ -129,8 +144,8 @@ fn linger(worker: usize) {
             wait(has_next, || since.elapsed() > CREW.linger)
         };
         if !stays {
-            // A job posted just now goes without this worker, and the next one wakes it.
-            CREW.awake[worker].0.store(false, SeqCst);
+            // A job offered just now goes without this worker, and the next one wakes it.
+            CREW.awake[thread].0.store(false, Release);
             return;
         }
     }
@@ -139,34 +154,33 @@ fn linger(worker: usize) {
 /// Runs `tasks` on the caller and up to `threads - 1` workers.
 pub(super) fn run(threads: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     let crew = &*CREW;
-    if crew.taken.0.swap(true, atomic::Ordering::Acquire) {
+    if crew.taken.0.swap(true, Acquire) {
         return (0..tasks).for_each(task);
     }
-    let ranges = (0..threads).map(|thread| super::share(tasks, threads, thread));
-    let job = Job {
-        task,
-        ranges: ranges.map(|range| Padded((range.start.into(), range.end))).collect(),
-        panic: Mutex::new(None),
-    };
-
-    let slot = &crew.slot.0;
-    slot.job.store((&raw const job).cast_mut().cast(), SeqCst);
-    slot.epoch.fetch_add(1, SeqCst);
-    for (worker, Padded(awake)) in crew.awake[..threads - 1].iter().enumerate() {
-        if !awake.load(Relaxed) {
-            awake.store(true, SeqCst);
-            crew.pool.spawn(move || linger(worker));
+    let job = Job { task, threads, panic: Mutex::new(None) };
+    let (offer, mailboxes) = ((&raw const job).cast_mut().cast(), &crew.mailboxes[..threads]);
+    // Every range is set before any worker can look at it.
+    for (thread, Padded(mailbox)) in mailboxes.iter().enumerate() {
+        let range = super::share(tasks, threads, thread);
+        mailbox.next.store(range.start, Relaxed);
+        mailbox.end.store(range.end, Relaxed);
+    }
+    for (thread, Padded(mailbox)) in mailboxes.iter().enumerate().skip(1) {
+        mailbox.job.store(offer, Release);
+        if !crew.awake[thread].0.load(Acquire) {
+            crew.awake[thread].0.store(true, Relaxed);
+            crew.pool.spawn(move || linger(thread));
         }
     }
     job.work(0);
-    slot.job.store(std::ptr::null_mut(), SeqCst);
-    let is_deserted = || slot.visitors.load(SeqCst) == 0;
-    if crew.linger.is_zero() {
-        crew.departure.1.wait_while(&mut crew.departure.0.lock(), |()| !is_deserted());
-    } else {
-        wait(is_deserted, || false);
+    for Padded(mailbox) in &mailboxes[1..] {
+        if crew.linger.is_zero() {
+            crew.departure.1.wait_while(&mut crew.departure.0.lock(), |()| !mailbox.recall(offer));
+        } else {
+            wait(|| mailbox.recall(offer), || false);
+        }
     }
-    crew.taken.0.store(false, atomic::Ordering::Release);
+    crew.taken.0.store(false, Release);
 
     if let Some(payload) = job.panic.into_inner() {
         resume_unwind(payload);

@@ -15,10 +15,10 @@ use himada_core::config;
 
 pub use shared::SharedSlice;
 
-/// Work below this many cycles stays on the caller. Handing work to a lingering thread and
-/// collecting it takes about a microsecond, and the data that it touches has to change caches.
-const PARALLEL_COST: usize = 16_000;
-/// The cost that [`for_ranges`] aims at for one task, so that claiming and setting it up is noise.
+/// Work below this many cycles stays on the caller. Handing work to a lingering thread and collecting it
+/// takes up to 2 µs between cores that share no cache, and the data that it touches has to change caches.
+const PARALLEL_COST: usize = 32_000;
+/// The least cost that is worth a thread. [`for_ranges`] aims at twice this for a task, so that setting it up is noise.
 const TASK_COST: usize = PARALLEL_COST / 2;
 /// The tasks that [`for_ranges`] makes for each thread at most: enough to even out a slow core.
 const TASKS_PER_THREAD: usize = 8;
@@ -49,7 +49,7 @@ pub fn run(tasks: usize, cost: usize, task: &(dyn Fn(usize) + Sync)) {
 /// items must be independent.
 pub fn for_ranges(items: usize, cost: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
     let threads = count_for(cost);
-    let rounds = if threads == 1 { 1 } else { (cost / TASK_COST / threads).min(TASKS_PER_THREAD) };
+    let rounds = if threads == 1 { 1 } else { (cost / (2 * TASK_COST) / threads).clamp(1, TASKS_PER_THREAD) };
     let tasks = items.min(threads * rounds);
     run(tasks, cost, &|index| task(share(items, tasks, index)));
 }
@@ -74,10 +74,11 @@ pub fn for_chunks<T: Send>(
     });
 }
 
-/// The `index`th of `parts` nearly equal ranges that cover `0..items`.
+/// The `index`th of `parts` nearly equal ranges that cover `0..items`. The longer ones are spread evenly, so a
+/// thread's ranges together are the same share of the items however many there are.
 #[inline]
 pub fn share(items: usize, parts: usize, index: usize) -> Range<usize> {
     let (size, larger) = (items / parts, items % parts);
-    let start = |index: usize| index * size + index.min(larger);
+    let start = |index: usize| index * size + index * larger / parts;
     start(index)..start(index + 1)
 }

@@ -40,11 +40,25 @@ pub(crate) struct Production {
 impl Production {
     pub fn run(&self, dtype: DType, epilogue: Option<&dyn Epilogue>) -> Result<Storage> {
         recorder::note(|draft| draft.name(self.producer.path(), dtype, self.layout.shape()));
-        let inputs = self.inputs.iter().map(Tensor::view).collect::<Result<SmallVec<[_; 3]>>>()?;
-        let mut storage = Storage::new(self.layout.len() * dtype.size())?;
-        self.producer.run(&inputs, AnyViewMut::new(&mut storage, dtype, self.layout.clone())?, epilogue)?;
-        Ok(storage)
+        produce(&*self.producer, &self.inputs, (dtype, &self.layout), epilogue)
     }
+}
+
+/// The storage that `producer` fills from `inputs`, for an output of this dtype and layout.
+#[inline]
+pub(super) fn produce(
+    producer: &dyn Producer,
+    inputs: &[Tensor],
+    (dtype, layout): (DType, &Layout),
+    epilogue: Option<&dyn Epilogue>,
+) -> Result<Storage> {
+    let mut views = SmallVec::<[AnyView; 3]>::new();
+    for input in inputs {
+        views.push(input.view()?);
+    }
+    let mut storage = Storage::new(layout.len() * dtype.size())?;
+    producer.run(&views, AnyViewMut::new(&mut storage, dtype, layout.clone())?, epilogue)?;
+    Ok(storage)
 }
 
 #[derive(Clone)]
@@ -102,14 +116,19 @@ pub(crate) struct Node {
     /// The profiler's number for it, or zero.
     pub id: AtomicUsize,
     pub expression: Mutex<Option<Expression>>,
-    outcome: OnceLock<Result<Storage, Box<Error>>>,
+    outcome: Outcome,
+}
+
+enum Outcome {
+    /// Known when the node was made, which spares a short op the lock.
+    Known(Storage),
+    Awaited(OnceLock<Result<Storage, Box<Error>>>),
 }
 
 impl Node {
     pub fn ready(dtype: DType, storage: Storage) -> Arc<Self> {
-        let node = Arc::new(Self::blank(dtype, storage.len() >> dtype.size().ilog2()));
-        node.outcome.get_or_init(|| Ok(storage));
-        node
+        let len = storage.len() >> dtype.size().ilog2();
+        Arc::new(Self { outcome: Outcome::Known(storage), ..Self::blank(dtype, len) })
     }
 
     pub fn pending(dtype: DType, len: usize, expression: Expression, burden: Burden, stage: u32) -> Arc<Self> {
@@ -123,13 +142,13 @@ impl Node {
 
     #[inline]
     fn blank(dtype: DType, len: usize) -> Self {
-        let (burden, stage, is_cheap, id, expression, outcome) = Default::default();
-        Self { dtype, len, burden, stage, is_cheap, id, expression, outcome }
+        let (burden, stage, is_cheap, id, expression) = Default::default();
+        Self { dtype, len, burden, stage, is_cheap, id, expression, outcome: Outcome::Awaited(OnceLock::new()) }
     }
 
     #[inline]
     pub fn is_finished(&self) -> bool {
-        self.outcome.get().is_some()
+        !matches!(&self.outcome, Outcome::Awaited(outcome) if outcome.get().is_none())
     }
 
     /// The stage of the node, which is zero once it is finished.
@@ -140,7 +159,10 @@ impl Node {
     /// The elements, if they have been computed.
     #[inline]
     pub fn storage(&self) -> Option<&Storage> {
-        self.outcome.get()?.as_ref().ok()
+        match &self.outcome {
+            Outcome::Known(storage) => Some(storage),
+            Outcome::Awaited(outcome) => outcome.get()?.as_ref().ok(),
+        }
     }
 
     /// The elements, computed now or awaited from the thread that has claimed them.
@@ -149,7 +171,10 @@ impl Node {
         if !self.is_finished() {
             super::evaluate::evaluate(self)?;
         }
-        self.outcome.wait().as_ref().map_err(|error| Error::clone(error))
+        match &self.outcome {
+            Outcome::Known(storage) => Ok(storage),
+            Outcome::Awaited(outcome) => outcome.wait().as_ref().map_err(|error| Error::clone(error)),
+        }
     }
 
     /// Takes the job of computing the node, unless it is done or another thread has it.
@@ -163,7 +188,10 @@ impl Node {
         if self.storage().is_none() {
             return Err(self);
         }
-        Arc::try_unwrap(self).map(|node| node.outcome.into_inner().and_then(Result::ok).expect("the node is ready"))
+        Arc::try_unwrap(self).map(|node| match node.outcome {
+            Outcome::Known(storage) => storage,
+            Outcome::Awaited(outcome) => outcome.into_inner().and_then(Result::ok).expect("the node is ready"),
+        })
     }
 
     /// If `node` is finished and the last handle, cuts it loose from the backlog's weak references.
@@ -186,8 +214,12 @@ impl Node {
     /// The storage of a ready node that is [exclusive](Self::make_exclusive).
     #[inline]
     pub fn storage_mut(node: &mut Arc<Self>) -> &mut Storage {
-        let outcome = Arc::get_mut(node).and_then(|node| node.outcome.get_mut());
-        outcome.and_then(|outcome| outcome.as_mut().ok()).expect("the node is ready and exclusive")
+        match &mut Arc::get_mut(node).expect("the node is exclusive").outcome {
+            Outcome::Known(storage) => storage,
+            Outcome::Awaited(outcome) => {
+                outcome.get_mut().and_then(|outcome| outcome.as_mut().ok()).expect("the node is ready")
+            }
+        }
     }
 }
 
@@ -200,14 +232,18 @@ impl Claim {
     }
 
     pub fn finish(self, outcome: Result<Storage>) {
-        self.0.outcome.get_or_init(|| outcome.map_err(Box::new));
+        self.settle(|| outcome);
+    }
+
+    fn settle(&self, outcome: impl FnOnce() -> Result<Storage>) {
+        if let Outcome::Awaited(awaited) = &self.0.outcome {
+            awaited.get_or_init(|| outcome().map_err(Box::new));
+        }
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.0
-            .outcome
-            .get_or_init(|| Err(Box::new(Error::Invalid("the op that computes this tensor panicked".into()))));
+        self.settle(|| Err(Error::Invalid("the op that computes this tensor panicked".into())));
     }
 }

@@ -11,7 +11,7 @@ use himada_kernels::Dims;
 use himada_kernels::block::{Fold, Generator, Op, Pattern};
 use smallvec::SmallVec;
 
-use super::node::{Burden, Expression, Node, Operand, Producer, Production};
+use super::node::{Burden, Expression, Node, Operand, Producer, Production, produce};
 use super::{backlog, eager, watch};
 use crate::{DType, Layout, ReduceOp, Result, Scalar, Tensor};
 
@@ -192,6 +192,20 @@ impl Tensor {
         Ok(Self::new(record(dtype, layout.len(), Expression::Generate(generator))?, layout))
     }
 
+    /// Records a reduction of the neighbouring `axes` of a whole tensor that is not empty. That needs no planning.
+    pub(crate) fn fold_whole(self, op: ReduceOp, axes: std::ops::Range<usize>) -> Result<Self> {
+        let (dtype, mut shape) = (self.dtype(), Dims::from_slice(self.shape()));
+        let size = |sizes: &[usize]| sizes.iter().product();
+        let fold = Fold {
+            groups: size(&shape[..axes.start]),
+            rows: size(&shape[axes.clone()]),
+            columns: size(&shape[axes.end..]),
+        };
+        shape[axes].fill(1);
+        let node = record(dtype, fold.results(), Expression::Reduce(op, fold, Operand::Aligned(self.node)))?;
+        Ok(Self { node, layout: Arc::new(Layout::contiguous(&shape)?), is_whole: true })
+    }
+
     /// Records a reduction of the axes `order[rows]`, of a tensor that is not empty. `order` holds
     /// every axis longer than one, in physical order.
     pub(crate) fn fold(self, op: ReduceOp, order: &[usize], rows: std::ops::Range<usize>) -> Result<Self> {
@@ -231,6 +245,13 @@ impl Tensor {
         inputs: impl IntoIterator<Item = Tensor>,
         producer: impl Producer,
     ) -> Result<Self> {
+        if layout.len() <= EPILOGUE_LEN && watch::is_idle() {
+            let mut operands = SmallVec::<[Tensor; 3]>::new();
+            inputs.into_iter().for_each(|input| operands.push(input));
+            let storage = produce(&producer, &operands, (dtype, &layout), None)?;
+            backlog::finish_sinks();
+            return Ok(Self::new(Node::ready(dtype, storage), layout));
+        }
         let tensor = Self::defer(dtype, layout, inputs, producer)?;
         backlog::finish_sinks();
         if (tensor.node.len <= EPILOGUE_LEN && !watch::is_patient()) || !config().fusion {
@@ -256,6 +277,9 @@ impl Tensor {
 
     /// What `look` makes of the producer and inputs behind this view, if a `P` has yet to fill its storage.
     pub(crate) fn deferred<P: Producer, R>(&self, look: impl FnOnce(&P, &[Tensor]) -> R) -> Option<R> {
+        if self.node.is_finished() {
+            return None;
+        }
         match &*self.node.expression.lock() {
             Some(Expression::Produce(production)) => {
                 Some(look((&*production.producer as &dyn Any).downcast_ref()?, &production.inputs))

@@ -112,7 +112,9 @@ impl Tensor {
 fn product_layout(left: &Layout, right: &Layout) -> Result<Layout> {
     let shape = matmul_shape(left.shape(), right.shape())?;
     let (rows, columns) = (shape.len() - 2, shape.len() - 1);
-    for (operand, features, sequence) in [(right, columns, rows), (left, rows, columns)] {
+    for (operand, features, sequence) in
+        [(right, columns, rows), (left, rows, columns)].into_iter().filter(|_| rows > 0)
+    {
         // In both operands, the depth is where the output has its sequence.
         let added = shape.len() - operand.rank();
         let stride = |axis: usize| {

@@ -7,6 +7,7 @@ mod lanes;
 mod layouts;
 mod resample;
 mod sequence;
+mod sums;
 mod windows;
 
 use himada_tensor::{DType, Tensor};

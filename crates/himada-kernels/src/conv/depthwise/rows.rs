@@ -25,7 +25,7 @@ pub(super) struct Rows {
     padding: usize,
     stride: usize,
     backward: bool,
-    /// How far ahead, in the source and in the target, the rows of the next group lie.
+    /// How far ahead, in the source and in the target, the rows of the group after next lie.
     ahead: [usize; 2],
 }
 
@@ -87,9 +87,9 @@ impl<W: RowWork> Groups<'_, W> {
         let taps = self.taps.try_into().expect("the window is at most three taps high");
         let [source_len, target_len, _] = self.geometry.lengths();
         let group = (GROUP_BYTES / size_of::<W::Element>() / source_len.max(target_len)).max(1);
-        if let Some(next) = self.rows.get(group.min(self.rows.len().saturating_sub(1))) {
-            self.geometry.ahead = [next.source.wrapping_sub(self.rows[0].source), next.target - self.rows[0].target];
-        }
+        let Rows { stride, backward, .. } = self.geometry;
+        let [read, written] = if backward { [1, stride] } else { [stride, 1] };
+        self.geometry.ahead = [2 * group * read * source_len, 2 * group * written * target_len];
         for rows in self.rows.chunks(group) {
             for channel in (0..channels).step_by(lanes) {
                 self.work.run::<S, R>(simd, self.geometry, rows, taps, channel.min(channels - lanes));
@@ -156,13 +156,13 @@ impl<'a, T: Real, const R: usize> Columns<'a, T, R> {
         values
     }
 
-    /// Asks for what lies `ahead` of `column` in the last `count` rows. The hardware cannot guess it, as
-    /// the walk takes one vector from each pixel and then starts over.
+    /// Asks for the vector that lies `ahead` in the last `count` rows.
     #[inline(always)]
-    fn prefetch(&self, column: usize, ahead: usize, count: usize) {
+    fn prefetch<S: Tier>(&self, ahead: &mut usize, count: usize) {
         for row in &self.rows[R.saturating_sub(count)..] {
-            prefetch(row.as_ptr().wrapping_add(column.wrapping_add(ahead)));
+            prefetch(row.as_ptr().wrapping_add(*ahead));
         }
+        *ahead = ahead.wrapping_add(Reals::<T, S>::LANES);
     }
 
     /// Adds the products of `column` with the weights' columns `taps` to as many `sums`.
@@ -217,6 +217,13 @@ impl<'a, T: Real> Columns<'a, T, 1> {
 }
 
 impl Rows {
+    /// Where the pass at `channel` starts to fetch a later group's source and target. The hardware cannot follow
+    /// a walk that takes one vector from each pixel, so the passes ask for the rows in the order of memory.
+    #[inline(always)]
+    fn ahead(&self, channel: usize) -> [usize; 2] {
+        [0, 1].map(|side| self.ahead[side].wrapping_add(channel * (self.widths[side] - 1)))
+    }
+
     /// The elements from a vector in the first pixel of a row of `width` to the end of that in the last.
     #[inline(always)]
     fn span(&self, width: usize, lanes: usize) -> usize {
@@ -236,8 +243,7 @@ impl<T: Real> RowWork for Weighted<'_, T> {
         taps: &[Tap; R],
         channel: usize,
     ) {
-        let (Rows { channels: step, widths, padding, stride, backward, ahead, .. }, lanes) =
-            (geometry, Reals::<T, S>::LANES);
+        let (Rows { channels: step, widths, padding, stride, backward, .. }, lanes) = (geometry, Reals::<T, S>::LANES);
         // The way back through a stride of 1 is the way there with the kernel turned.
         let is_turned = backward && stride == 1;
         let first = (if is_turned { 2 - padding } else { padding } * step).wrapping_neg();
@@ -256,14 +262,19 @@ impl<T: Real> RowWork for Weighted<'_, T> {
             let source = Columns::new(self.source, row.source + channel, taps, geometry.span(widths[0], lanes), lanes);
             let target = &mut self.target[row.target + channel..][..geometry.span(widths[1], lanes)];
             let (end, target) = (target.len() + 1 - lanes, target.as_mut_ptr());
+            let [mut ahead, mut written] = geometry.ahead(channel);
+            let mut prefetch_target = || {
+                prefetch(target.wrapping_add(written));
+                written = written.wrapping_add(lanes);
+            };
             // SAFETY, of each write below: a vector at any offset below `end` lies in the row.
             if stride == 1 {
                 let [next] = source.add(first, &weights, [0], [bias]);
                 let mut sums = source.add(first.wrapping_add(step), &weights, [1, 0], [next, bias]);
                 let mut at = 0;
                 while at < end {
-                    source.prefetch(at, ahead[0], 1);
-                    prefetch(target.wrapping_add(at + ahead[1]));
+                    source.prefetch::<S>(&mut ahead, 1);
+                    prefetch_target();
                     let [done, next, last] =
                         source.add(first.wrapping_add(2 * step + at), &weights, [2, 1, 0], [sums[0], sums[1], bias]);
                     // SAFETY: see above.
@@ -273,9 +284,9 @@ impl<T: Real> RowWork for Weighted<'_, T> {
             } else if !backward {
                 let (mut sum, mut at) = (source.add(first, &weights, [0], [bias]), 0);
                 while at < end {
-                    source.prefetch(2 * at, ahead[0], 2);
-                    source.prefetch(2 * at + step, ahead[0], 2);
-                    prefetch(target.wrapping_add(at + ahead[1]));
+                    source.prefetch::<S>(&mut ahead, 2);
+                    source.prefetch::<S>(&mut ahead, 2);
+                    prefetch_target();
                     let [middle] = source.add(first.wrapping_add(2 * at + step), &weights, [1], sum);
                     let [done, next] =
                         source.add(first.wrapping_add(2 * (at + step)), &weights, [2, 0], [middle, bias]);
@@ -287,9 +298,9 @@ impl<T: Real> RowWork for Weighted<'_, T> {
                 // Source column `n` finishes targets `2n` and `2n + 1` of the padded row, and starts the next.
                 let (mut carried, mut column) = (bias, 0);
                 while 2 * column < end + padding * step {
-                    source.prefetch(column, ahead[0], 1);
-                    prefetch(target.wrapping_add(2 * column + ahead[1]));
-                    prefetch(target.wrapping_add(2 * column + step + ahead[1]));
+                    source.prefetch::<S>(&mut ahead, 1);
+                    prefetch_target();
+                    prefetch_target();
                     let [even, odd, next] = source.add(column, &weights, [0, 1, 2], [carried, bias, bias]);
                     for (done, at) in
                         [(even, first.wrapping_add(2 * column)), (odd, first.wrapping_add(2 * column + step))]
@@ -318,17 +329,17 @@ impl<T: Real> RowWork for Products<'_, T> {
         taps: &[Tap; R],
         channel: usize,
     ) {
-        let (Rows { channels: step, widths, padding, stride, ahead, .. }, lanes) = (geometry, Reals::<T, S>::LANES);
+        let (Rows { channels: step, widths, padding, stride, .. }, lanes) = (geometry, Reals::<T, S>::LANES);
         let mut sums = [[Reals::zero(simd); R]; 3];
         for row in rows {
             let x = Columns::new(self.x, row.source + channel, taps, geometry.span(widths[0], lanes), lanes);
             let gradient =
                 Columns::single(&self.gradient[row.target + channel..][..geometry.span(widths[1], lanes)], lanes);
-            let mut at = 0;
+            let (mut at, mut ahead) = (0, geometry.ahead(channel));
             if stride == 1 {
                 while at < x.end {
-                    x.prefetch(at, ahead[0], 1);
-                    gradient.prefetch(at, ahead[1], 1);
+                    x.prefetch::<S>(&mut ahead[0], 1);
+                    gradient.prefetch::<S>(&mut ahead[1], 1);
                     let values = x.load(simd, at);
                     for (tap, sums) in sums.iter_mut().enumerate() {
                         gradient.add_scaled(simd, (at + padding * step).wrapping_sub(tap * step), values, sums);
@@ -338,9 +349,9 @@ impl<T: Real> RowWork for Products<'_, T> {
             } else {
                 // Column `2n` of the padded row is the first tap of window `n` and the last of the one before.
                 while at < gradient.end + step {
-                    x.prefetch(2 * at, ahead[0], 2);
-                    x.prefetch(2 * at + step, ahead[0], 2);
-                    gradient.prefetch(at, ahead[1], 1);
+                    x.prefetch::<S>(&mut ahead[0], 2);
+                    x.prefetch::<S>(&mut ahead[0], 2);
+                    gradient.prefetch::<S>(&mut ahead[1], 1);
                     let column = (2 * at).wrapping_sub(padding * step);
                     let values = x.load(simd, column);
                     gradient.add_scaled(simd, at, values, &mut sums[0]);

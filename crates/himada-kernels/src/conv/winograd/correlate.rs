@@ -1,8 +1,9 @@
 //! The forward pass, which is also the input gradient when the kernels are turned.
 //!
-//! One transformed operand is shared, and the other is made by the task that multiplies it. With many
-//! tiles the kernels are shared and tasks take blocks of tiles. With few tiles, or with kernels that
-//! would not stay in cache, the tiles are shared and tasks take blocks of output channels.
+//! One transformed operand is kept whole, and the other is made a block at a time. With many tiles the
+//! kernels are kept and threads take tiles. With few tiles, or with kernels that would not stay in cache,
+//! the tiles are kept and threads take output channels. Each thread transforms what it keeps for itself:
+//! between cores that share no cache, reading another's copy made a layer up to 50% slower.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,25 +16,26 @@ use super::{Scheme, fetching, part, tiling};
 use crate::Result;
 use crate::conv::direct;
 use crate::conv::job::Correlation;
-use crate::gemm::{Ahead, Chores, HEIGHT, Matrix, Panels, Scratch, Start, TileShape, chunks, multiply_with_chores};
+use crate::gemm::{Ahead, Chores, HEIGHT, Matrix, Panels, Start, TileShape, chunks, multiply_with_chores};
 use crate::memory::Buffer;
+use crate::scratch::Scratch;
 use crate::simd::Real;
 use crate::threads::{self, SharedSlice, share};
 use crate::window::Slide;
 
 // These sizes come from sweeps over ResNet layers on Zen 3. Halving or doubling one costs up to 5%.
 
-/// The tiles that a task carries through all three steps, when the kernels are shared.
+/// The tiles that a task carries through all three steps, when the kernels are kept.
 const BLOCK_TILES: usize = 8 * HEIGHT;
 /// The blocks to aim at when tiles are few, so that threads end together.
 const BLOCKS: usize = 8;
 /// The channels whose sums are transformed back together.
 const BLOCK_COLUMNS: usize = 64;
-/// The most bytes of transformed kernels that are shared. More would come from memory for every block.
-const SHARED_KERNELS: usize = 3 << 20;
-/// Up to this many tiles, it is cheaper to share them than the kernels.
+/// The most bytes of transformed kernels that are kept. More would come from memory for every block.
+const KEPT_KERNELS: usize = 3 << 20;
+/// Up to this many tiles, it is cheaper to keep them than the kernels.
 const FEW_TILES: usize = 64;
-/// The most tiles that are shared at a time. The kernels are transformed again for each round.
+/// The most tiles that are kept at a time. The kernels are transformed again for each round.
 const ROUND_TILES: usize = 144;
 /// The input channels whose kernels a task transforms and then multiplies.
 const ROUND_DEPTH: usize = 64;
@@ -51,10 +53,10 @@ pub(in crate::conv) fn correlate<T: Real>(scheme: &Scheme<T>, job: &Correlation<
     let pass = Pass { scheme, job, slides, tiling, tile, out, failed };
 
     let kernels = scheme.points() * read * written;
-    if (tiling.len() <= FEW_TILES && written > tile.width) || kernels * size_of::<T>() > SHARED_KERNELS {
-        pass.sharing_tiles()?;
+    if (tiling.len() <= FEW_TILES && written > tile.width) || kernels * size_of::<T>() > KEPT_KERNELS {
+        pass.keeping_tiles();
     } else {
-        pass.sharing_kernels()?;
+        pass.keeping_kernels();
     }
 
     let failed = std::mem::take(&mut *pass.failed.lock());
@@ -89,32 +91,33 @@ impl<T: Real> Pass<'_, T> {
         tiles * self.scheme.points() * (read * written / 2 + 2 * (read + written)) / self.tile.lanes
     }
 
-    fn sharing_kernels(&self) -> Result<()> {
+    fn keeping_kernels(&self) {
         let ([read, written], width, points) = (self.job.channels(), self.tile.width, self.scheme.points());
         let spacing = Spacing::by_point::<T>([read, width]);
-        let panel_len = points * spacing.point;
-        let mut kernels = Buffer::new(written.div_ceil(width) * panel_len)?;
-        threads::for_chunks(&mut kernels, panel_len, points * read * written / 2, &|panels, kernels| {
-            for (panel, out) in panels.zip(kernels.chunks_mut(panel_len)) {
+        let (panel_len, strips, cost) =
+            (points * spacing.point, self.tiling.len().div_ceil(HEIGHT), self.cost(self.tiling.len()));
+        // A block that is not finite is computed another way, so the cut may not depend on the thread count.
+        let blocks = strips.div_ceil(BLOCK_TILES / HEIGHT).max(BLOCKS.min(strips / 2)).next_multiple_of(2).min(strips);
+        let tiles_of = |block: usize| {
+            let strips = share(strips, blocks, block);
+            strips.start * HEIGHT..self.tiling.len().min(strips.end * HEIGHT)
+        };
+        let tasks = threads::count_for(cost).min(blocks);
+        threads::run(tasks, cost, &|task| {
+            let mut kernels = Scratch::new(written.div_ceil(width) * panel_len);
+            for (panel, out) in kernels.chunks_mut(panel_len).enumerate() {
                 self.transform_kernels([0..read, part(written, width, panel)], spacing.over(out));
             }
-        });
-
-        let strips = self.tiling.len().div_ceil(HEIGHT);
-        let blocks = strips.div_ceil(BLOCK_TILES / HEIGHT).max(BLOCKS.min(strips / 2)).next_multiple_of(2).min(strips);
-        let (rows, columns) = (strips.div_ceil(blocks) * HEIGHT, BLOCK_COLUMNS.next_multiple_of(width));
-        threads::for_ranges(blocks, self.cost(self.tiling.len()), &|range| {
+            let (own, rows) = (share(blocks, tasks, task), strips.div_ceil(blocks) * HEIGHT);
+            let columns = BLOCK_COLUMNS.next_multiple_of(width);
             let widths = [read, columns.min(written.next_multiple_of(self.tile.lanes))];
             let [mut inputs, mut sums] = widths.map(|width| Squares::scratch(points, [rows, width]));
-            let tiles_of = |block: usize| {
-                let strips = share(strips, blocks, block);
-                strips.start * HEIGHT..self.tiling.len().min(strips.end * HEIGHT)
-            };
-            for (tiles, next) in range.map(|block| (tiles_of(block), tiles_of(block + 1))) {
+            for (tiles, next) in own.map(|block| (tiles_of(block), tiles_of(block + 1))) {
                 self.transform_input(tiles.clone(), 0..read, inputs.tail_mut(0));
                 let next = self.source_block(next, 0..read).lines(self.job.source.as_ptr());
                 let lines = [next, self.target_block(tiles.clone(), 0..written).lines(self.out.as_ptr())];
-                let (mut chores, mut is_finite) = (fetching(lines, points, [tiles.len(), written], self.tile), true);
+                let (mut chores, mut is_finite) =
+                    (fetching(lines, points, [tiles.len(), written, read], self.tile), true);
                 for channels in chunks(written, columns) {
                     let kernels = spacing.over(&kernels[channels.start / width * panel_len..]);
                     let shape = [tiles.len(), channels.len(), read];
@@ -125,52 +128,52 @@ impl<T: Real> Pass<'_, T> {
                 // SAFETY: as above.
                 unsafe { self.finish(tiles, is_finite) };
             }
+            // In the reverse of the order in which they were taken, so that each comes back for the same job.
+            drop((sums, inputs, kernels));
         });
-        Ok(())
     }
 
-    fn sharing_tiles(&self) -> Result<()> {
+    fn keeping_tiles(&self) {
         let ([read, written], width, points) = (self.job.channels(), self.tile.width, self.scheme.points());
-        let rounds = self.tiling.len().div_ceil(ROUND_TILES);
+        let (rounds, panels) = (self.tiling.len().div_ceil(ROUND_TILES), written.div_ceil(width));
         let depth = read.div_ceil(read.div_ceil(ROUND_DEPTH)).next_multiple_of(self.tile.lanes).min(read);
-        let spacing = Spacing::by_point::<T>([self.tiling.len().div_ceil(rounds), depth]);
-        let block_len = points * spacing.point;
-        let mut inputs = Buffer::new(read.div_ceil(depth) * block_len)?;
-        for tiles in (0..rounds).map(|round| share(self.tiling.len(), rounds, round)) {
-            threads::for_chunks(&mut inputs, block_len, points * tiles.len() * read / 2, &|blocks, inputs| {
-                for (block, out) in blocks.zip(inputs.chunks_mut(block_len)) {
-                    self.transform_input(tiles.clone(), part(read, depth, block), spacing.over(out));
-                }
-            });
-            let is_finite = AtomicBool::new(true);
-            threads::for_ranges(written.div_ceil(width), self.cost(tiles.len() + HEIGHT), &|panels| {
+        let (blocks, cost) = (read.div_ceil(depth), self.cost(self.tiling.len() + HEIGHT));
+        let is_finite = AtomicBool::new(true);
+        let tasks = threads::count_for(cost).min(rounds * panels);
+        threads::run(tasks, cost, &|task| {
+            let own = share(rounds * panels, tasks, task);
+            for round in own.start / panels..own.end.div_ceil(panels) {
+                let tiles = share(self.tiling.len(), rounds, round);
+                let own = own.start.saturating_sub(round * panels)..panels.min(own.end - round * panels);
+                let spacing = Spacing::by_point::<T>([tiles.len(), depth]);
+                let mut inputs = Scratch::new(blocks * points * spacing.point);
                 let [mut sums, mut kernels] = [tiles.len(), depth].map(|rows| Squares::scratch(points, [rows, width]));
-                let blocks = read.div_ceil(depth);
                 let step = |step: usize| [part(read, depth, step % blocks), part(written, width, step / blocks)];
-                for index in panels.start * blocks..panels.end * blocks {
-                    let ([depths, channels], inputs) =
-                        (step(index), spacing.over(&inputs[index % blocks * block_len..]));
+                for index in own.start * blocks..own.end * blocks {
+                    let [depths, channels] = step(index);
+                    let mut inputs = spacing.over(&mut inputs[index % blocks * points * spacing.point..]);
+                    if index / blocks == own.start {
+                        self.transform_input(tiles.clone(), depths.clone(), inputs.tail_mut(0));
+                    }
                     self.transform_kernels(step(index), kernels.tail_mut(0));
                     let lines = [self.job.staged_lines(step(index + 1)), Ahead::default()];
-                    let chores = &mut fetching(lines, points, [tiles.len(), width], self.tile);
+                    let chores = &mut fetching(lines, points, [tiles.len(), width, depths.len()], self.tile);
                     let start = if depths.start == 0 { Start::Zero } else { Start::Output };
                     let shape = [tiles.len(), channels.len(), depths.len()];
-                    self.multiply(shape, [inputs, kernels.tail(0)], start, sums.tail_mut(0), chores);
-                    // SAFETY: these channels belong to this task.
+                    self.multiply(shape, [inputs.tail(0), kernels.tail(0)], start, sums.tail_mut(0), chores);
+                    // SAFETY: these channels of these tiles belong to this task.
                     if depths.end == read && !unsafe { self.write(tiles.clone(), channels, sums.tail(0)) } {
                         is_finite.store(false, Ordering::Relaxed);
                     }
                 }
-            });
-            // The epilogue waits for all the panels, as it would be slow on runs of one panel's channels.
-            let cost = if self.job.epilogue.is_some() { tiles.len() * points * written / 4 } else { 0 };
-            threads::for_ranges(tiles.len(), cost, &|range| {
-                let tiles = tiles.start + range.start..tiles.start + range.end;
-                // SAFETY: these tiles belong to this task.
-                unsafe { self.finish(tiles, is_finite.load(Ordering::Relaxed)) };
-            });
-        }
-        Ok(())
+            }
+        });
+        // The epilogue waits for all the panels, as it would be slow on runs of one panel's channels.
+        let cost = if self.job.epilogue.is_some() { self.tiling.len() * points * written / 4 } else { 0 };
+        threads::for_ranges(self.tiling.len(), cost, &|tiles| {
+            // SAFETY: these tiles belong to this task.
+            unsafe { self.finish(tiles, is_finite.load(Ordering::Relaxed)) };
+        });
     }
 
     fn source_block(&self, tiles: Range<usize>, channels: Range<usize>) -> Block {

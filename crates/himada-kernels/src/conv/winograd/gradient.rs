@@ -11,7 +11,8 @@ use super::{Scheme, fetching, part, tiling};
 use crate::Result;
 use crate::conv::direct;
 use crate::conv::job::{Geometry, MOST_PARTS, WeightGradient, all_finite, sum_of_parts};
-use crate::gemm::{self, Matrix, MatrixMut, Panels, Scratch, Start, TileShape, Window, chunks, multiply_with_chores};
+use crate::gemm::{self, Matrix, MatrixMut, Panels, Start, TileShape, Window, chunks, multiply_with_chores};
+use crate::scratch::Scratch;
 use crate::simd::Real;
 use crate::threads::{self, SharedSlice, share};
 
@@ -91,7 +92,7 @@ fn sum_block<T: Real>(
         let points = gradients.tail_mut(0);
         (scheme.output_gradient)(Gather { block: &target, image: job.gradient, padding: [0, 0], points });
         let lines = [next[0].lines(job.source.as_ptr()), next[1].lines(job.gradient.as_ptr())];
-        let (mut chores, depth) = (fetching(lines, scheme.points(), [height, width], tile), source.tiles.len());
+        let (mut chores, depth) = (fetching(lines, scheme.points(), [height, width, depth], tile), source.tiles.len());
         for point in 0..scheme.points() {
             multiply_with_chores(
                 inputs.matrix(point, [depth, height]).transposed(),

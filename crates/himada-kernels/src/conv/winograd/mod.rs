@@ -71,10 +71,16 @@ fn part(len: usize, size: usize, index: usize) -> Range<usize> {
     index * size..len.min((index + 1) * size)
 }
 
-/// Chores that fetch `lines` in the course of `products` products with results of `shape`.
-fn fetching<'a, T>(lines: [Ahead; 2], products: usize, [rows, columns]: [usize; 2], tile: TileShape) -> Chores<'a, T> {
-    let tiles = products * rows.div_ceil(HEIGHT) * columns.div_ceil(tile.width);
-    Chores { ahead: lines.map(|lines| lines.over(tiles)), pack_to: None }
+/// Chores that fetch `lines` in the course of `products` products with these rows, columns and depth.
+fn fetching<'a, T>(
+    lines: [Ahead; 2],
+    products: usize,
+    [rows, columns, depth]: [usize; 3],
+    tile: TileShape,
+) -> Chores<'a, T> {
+    let height = if columns <= tile.lanes { 2 * HEIGHT } else { HEIGHT };
+    let tiles = products * rows.div_ceil(height) * columns.div_ceil(tile.width);
+    Chores { ahead: lines.map(|lines| lines.over(tiles, depth)), pack_to: None }
 }
 
 fn tiling(batch: usize, [depth, rows, columns]: [Slide; 3], side: usize) -> Tiling {

@@ -2,7 +2,8 @@
 
 use std::ops::{Deref, DerefMut, Range};
 
-use crate::gemm::{Ahead, Matrix, MatrixMut, Scratch};
+use crate::gemm::{Ahead, Matrix, MatrixMut};
+use crate::scratch::Scratch;
 use crate::simd::Real;
 
 /// The squares that cover a batch of images, row by row.

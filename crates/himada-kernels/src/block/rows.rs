@@ -1,0 +1,87 @@
+//! Sums and extremes of f32 rows, which every softmax and norm is made of.
+//!
+//! The plain loops that serve the other types have one running vector, and so wait for each addition.
+
+use super::ReduceOp;
+use crate::simd::{F32s, Kernel, Tier, dispatch};
+
+/// The shortest row that holds a vector of every tier.
+pub(super) const SHORTEST: usize = 16;
+/// The running vectors along a row.
+const CHAINS: usize = 4;
+
+/// Writes the sum, the minimum or the maximum of each row of `len` elements, which is at least [`SHORTEST`].
+pub(super) fn reduce(op: ReduceOp, len: usize, input: &[f32], out: &mut [f32]) {
+    dispatch(Rows { op, len, input, out });
+}
+
+struct Rows<'a> {
+    op: ReduceOp,
+    len: usize,
+    input: &'a [f32],
+    out: &'a mut [f32],
+}
+
+impl Rows<'_> {
+    #[inline(always)]
+    fn each<S: Tier>(
+        self,
+        neutral: F32s<S>,
+        combine: impl Fn(F32s<S>, F32s<S>) -> F32s<S>,
+        across: impl Fn(S::f32s) -> f32,
+    ) {
+        let (simd, lanes) = (neutral.0, S::F32_LANES);
+        // What is left of a row is read as its last vector, without the lanes that were seen before.
+        let positions = F32s::load(simd, &std::array::from_fn::<_, SHORTEST, _>(|lane| lane as f32));
+        let seen = positions.less(F32s::splat(simd, (lanes - self.len % lanes) as f32));
+        for (out, row) in self.out.iter_mut().zip(self.input.chunks_exact(self.len)) {
+            let mut chains = [neutral; CHAINS];
+            let mut groups = row.chunks_exact(CHAINS * lanes);
+            for group in &mut groups {
+                for (index, chain) in chains.iter_mut().enumerate() {
+                    *chain = combine(*chain, F32s::load(simd, &group[index * lanes..]));
+                }
+            }
+            let mut rest = seen.select(neutral, F32s::load(simd, &row[self.len - lanes..]));
+            for vector in groups.remainder().chunks_exact(lanes) {
+                rest = combine(rest, F32s::load(simd, vector));
+            }
+            let [a, b, c, d] = chains;
+            let all = combine(combine(combine(a, b), combine(c, d)), rest);
+            // Some tiers' horizontal extremes skip a NaN.
+            *out = if all.equal(all).all() { across(all.1) } else { f32::NAN };
+        }
+    }
+}
+
+impl Kernel for Rows<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Tier>(self, simd: S) {
+        match self.op {
+            ReduceOp::Sum => self.each(
+                F32s::splat(simd, -0.0),
+                #[inline(always)]
+                |a, b| a + b,
+                #[inline(always)]
+                |all| simd.reduce_sum_f32s(all),
+            ),
+            ReduceOp::Min => self.each(
+                F32s::splat(simd, f32::INFINITY),
+                #[inline(always)]
+                |a, b| a.minimum(b),
+                #[inline(always)]
+                |all| simd.reduce_min_f32s(all),
+            ),
+            ReduceOp::Max => self.each(
+                F32s::splat(simd, f32::NEG_INFINITY),
+                #[inline(always)]
+                |a, b| a.maximum(b),
+                #[inline(always)]
+                |all| simd.reduce_max_f32s(all),
+            ),
+            ReduceOp::Prod => unreachable!("products take the plain loops"),
+        }
+    }
+}

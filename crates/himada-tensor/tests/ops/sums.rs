@@ -1,0 +1,92 @@
+//! Long reductions, which take paths of their own: rows in several vectors, and sums with their scalings taken out.
+
+use himada_tensor::BinaryOp::{Add, Div, Mul, Sub};
+use himada_tensor::{DType, ReduceOp, Result, Tensor, UnaryOp};
+
+const ROWS: usize = 3000;
+const COLUMNS: usize = 7;
+
+fn matrix(rows: usize, columns: usize, value: impl Fn(usize, usize) -> f32) -> Result<Tensor> {
+    let values: Vec<f32> = (0..rows * columns).map(|at| value(at / columns, at % columns)).collect();
+    Tensor::from_slice(&values, &[rows, columns])
+}
+
+fn column_sums(terms: Tensor) -> Result<Tensor> {
+    terms.reduce(ReduceOp::Sum, &[0])
+}
+
+#[test]
+fn rows_of_any_length_count_each_element_once_and_keep_a_nan() -> Result<()> {
+    for len in 1..150 {
+        let ramps = matrix(len, len, |row, column| ((row + column) % len) as f32 - 200.0)?;
+        let total = (len * (len - 1) / 2) as f32 - 200.0 * len as f32;
+        let poisoned = matrix(len, len, |row, column| if row == column { f32::NAN } else { 1.0 })?;
+        for (op, expected) in [(ReduceOp::Sum, total), (ReduceOp::Min, -200.0), (ReduceOp::Max, len as f32 - 201.0)] {
+            assert_eq!(ramps.clone().reduce(op, &[1])?.to_vec::<f32>()?, vec![expected; len], "{op:?} of {len}");
+            assert!(poisoned.clone().reduce(op, &[1])?.to_vec::<f32>()?.iter().all(|x| x.is_nan()), "{op:?} of {len}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn sibling_sums_that_differ_in_their_scalings_are_each_right() -> Result<()> {
+    let wave = |row: usize, column: usize, rate: f32| (rate * (row * COLUMNS + column) as f32).sin() + 0.5;
+    let scale = |column: usize| column as f32 - 2.0;
+    let (x, g) = (matrix(ROWS, COLUMNS, |r, c| wave(r, c, 0.7))?, matrix(ROWS, COLUMNS, |r, c| wave(r, c, 0.3))?);
+    let [gain, deviation] = [matrix(1, COLUMNS, |_, c| scale(c))?, matrix(1, COLUMNS, |_, c| scale(c) + 2.5)?];
+    let (centered, scaled) = (x.binary(Sub, gain.clone())?, g.clone().binary(Mul, gain)?);
+    let terms = [
+        g.clone(),
+        centered.clone().binary(Div, deviation.clone())?.binary(Mul, g)?,
+        scaled.clone().binary(Mul, centered.unary(UnaryOp::Neg)?.binary(Div, deviation)?)?,
+        scaled.clone().binary(Add, scaled)?.binary_scalar(Div, 3.0)?,
+    ];
+    let formulas: [fn(f64, f64, f64) -> f64; 4] = [
+        |_, g, _| g,
+        |x, g, s| (x - s) / (s + 2.5) * g,
+        |x, g, s| g * s * -(x - s) / (s + 2.5),
+        |_, g, s| 2.0 * g * s / 3.0,
+    ];
+    for (sums, formula) in terms.map(column_sums).into_iter().zip(formulas) {
+        for (c, sum) in sums?.to_vec::<f32>()?.into_iter().enumerate() {
+            let terms = (0..ROWS).map(|r| formula(wave(r, c, 0.7).into(), wave(r, c, 0.3).into(), scale(c).into()));
+            let (expected, size) = terms.fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()));
+            assert!((f64::from(sum) - expected).abs() <= 1e-6 * size, "column {c}: {sum} is not {expected}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_scaling_that_keeps_a_sum_in_range_still_does() -> Result<()> {
+    let filled = |value: f32| matrix(4096, COLUMNS, |_, _| value);
+    let huge = filled(2f32.powi(127))?.binary_scalar(Div, 4096.0)?;
+    assert_eq!(column_sums(huge)?.to_vec::<f32>()?, [2f32.powi(127); COLUMNS]);
+
+    let lifted = filled(2f32.powi(-100))?.binary_scalar(Mul, 2f64.powi(100))?;
+    let tiny = lifted.binary(Mul, filled(2f32.powi(-100))?)?;
+    assert_eq!(column_sums(tiny)?.to_vec::<f32>()?, [2f32.powi(-88); COLUMNS]);
+    Ok(())
+}
+
+#[test]
+fn a_scaling_by_infinity_or_zero_meets_each_term() -> Result<()> {
+    let signs = matrix(ROWS, COLUMNS, |row, _| if row == 5 { -1.0 } else { 1.0 })?;
+    let infinite = matrix(ROWS, COLUMNS, |row, _| if row == 5 { f32::INFINITY } else { 1.0 })?;
+    let zeros = matrix(1, COLUMNS, |_, _| 0.0)?;
+    for terms in [signs.binary(Div, zeros.clone())?, infinite.binary(Mul, zeros)?] {
+        assert!(column_sums(terms)?.to_vec::<f32>()?.iter().all(|sum| sum.is_nan()));
+    }
+    Ok(())
+}
+
+#[test]
+fn sums_of_each_group_get_the_same_scalings() -> Result<()> {
+    let x = Tensor::arange(0, 1, 2, DType::F32)?.binary_scalar(Add, 1)?.reshape(&[2, 1, 1])?;
+    let x = x.edit(|layout| layout.broadcast(&[2, ROWS, COLUMNS]))?.contiguous()?;
+    let sums = x.binary(Mul, matrix(1, COLUMNS, |_, column| column as f32)?)?.reduce(ReduceOp::Sum, &[1])?;
+    let expected: Vec<f32> = (0..2 * COLUMNS).map(|at| ((at / COLUMNS + 1) * (at % COLUMNS) * ROWS) as f32).collect();
+    assert_eq!(sums.to_vec::<f32>()?, expected);
+    Ok(())
+}
