@@ -10,11 +10,11 @@ use super::compile::Compiled;
 use super::frame::Frame;
 use super::machine::CHUNK;
 use super::program::Definition;
-use super::{Fold, Level, Program, Value};
+use super::{Fold, Level, Program, ReduceOp, Value, rows};
 use crate::memory::Buffer;
 use crate::threads::{self, SharedSlice};
 use crate::view::elements_in;
-use crate::{Epilogue, Error, Result};
+use crate::{DType, Epilogue, Error, Result};
 
 /// The block length of a program with many registers: a dozen of them fit in a 32 KiB cache, and
 /// binding a block is still small beside running it.
@@ -69,7 +69,8 @@ impl Compiled<'_> {
         let fitting = cache / 2 / self.width / (self.registers.count as usize + 2);
         // Each step costs a call for every block, which outweighs a few misses of L1.
         let least = (SHORT_BLOCK * self.steps.len().max(1)).min(LONG_BLOCK);
-        block_of(unit, fitting.clamp(least, LONG_BLOCK)).min(program.len)
+        block_of(unit, fitting.clamp(least, LONG_BLOCK * size_of::<f32>() / self.width.min(size_of::<f32>())))
+            .min(program.len)
     }
 
     /// Has the inputs with storage of their own fetched ahead, and the outputs too if `with_outputs`.
@@ -168,6 +169,11 @@ impl Program {
     /// Runs every op as it is written, with sources and outputs that have been checked.
     pub(super) fn run_plainly(&self, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) -> Result<()> {
         let values: SmallVec<[Value; 4]> = outputs.iter().map(|&(value, _)| value).collect();
+        if let [(output, out)] = outputs
+            && let Some((op, len, input)) = self.long_rows(*output, sources)
+        {
+            return rows::reduce_long(op, len, input, bytemuck::cast_slice_mut(out));
+        }
         let compiled = Compiled::new(self, sources, &values)?.fetching(sources, true);
         match self.fold {
             _ if self.len == 0 => {}
@@ -175,6 +181,16 @@ impl Program {
             _ => run_blocks(&compiled, sources, outputs),
         }
         Ok(())
+    }
+
+    /// The op, the length of a row and the elements, if `output` reduces long f32 rows just as they are stored.
+    fn long_rows<'a>(&self, output: Value, sources: &[Source<'a>]) -> Option<(ReduceOp, usize, &'a [f32])> {
+        let (entry, fold) =
+            (&self.entries[output.index()], self.fold.filter(|fold| !fold.is_local() && fold.columns == 1)?);
+        let (Definition::Reduce(op), DType::F32) = (entry.definition, entry.dtype) else { return None };
+        let Definition::Input(input) = self.entries[entry.operands()[0].index()].definition else { return None };
+        let (Source::Bytes(bytes), None) = (sources[input], self.pattern(input)) else { return None };
+        (op != ReduceOp::Prod).then(|| (op, fold.rows, &bytemuck::cast_slice(bytes)[..self.len]))
     }
 
     /// The program as the epilogue of a kernel whose result is `Source::Output(0)`, which `output` replaces.

@@ -2,17 +2,49 @@
 //!
 //! The plain loops that serve the other types have one running vector, and so wait for each addition.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::ReduceOp;
+use super::fold::{self, Task};
+use crate::memory::Buffer;
 use crate::simd::{F32s, Kernel, Tier, dispatch};
+use crate::{DType, Result, threads};
 
 /// The shortest row that holds a vector of every tier.
 pub(super) const SHORTEST: usize = 16;
+/// About the longest piece of a row that is added up in one go. No sum then has more than a few hundred terms.
+const PIECE: usize = 4096;
 /// The running vectors along a row.
 const CHAINS: usize = 4;
 
 /// Writes the sum, the minimum or the maximum of each row of `len` elements, which is at least [`SHORTEST`].
 pub(super) fn reduce(op: ReduceOp, len: usize, input: &[f32], out: &mut [f32]) {
     dispatch(Rows { op, len, input, out });
+}
+
+/// [`reduce`] on all threads, for rows of any length. A long one is cut into equal pieces, whose
+/// results make a shorter row.
+pub(super) fn reduce_long(op: ReduceOp, len: usize, input: &[f32], out: &mut [f32]) -> Result<()> {
+    if len <= PIECE {
+        fold::reduce(
+            op,
+            DType::F32,
+            Task::Fold { rows: len, columns: 1, spare: &mut [] },
+            cast_slice_mut(out),
+            cast_slice(input),
+        );
+        return Ok(());
+    }
+    let (pieces, vectors) = (len.div_ceil(PIECE), len / SHORTEST);
+    let mut partials = Buffer::new(out.len() * pieces)?;
+    threads::for_chunks(&mut partials, 1, input.len() / 4, &|indices, partials| {
+        for (index, partial) in indices.zip(partials.chunks_mut(1)) {
+            let (row, piece) = (&input[index / pieces * len..][..len], threads::share(vectors, pieces, index % pieces));
+            let piece = &row[piece.start * SHORTEST..if piece.end == vectors { len } else { piece.end * SHORTEST }];
+            reduce(op, piece.len(), piece, partial);
+        }
+    });
+    reduce_long(op, pieces, &partials, out)
 }
 
 struct Rows<'a> {

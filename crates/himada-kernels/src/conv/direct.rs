@@ -5,6 +5,7 @@
 
 use smallvec::SmallVec;
 
+use super::Algorithm;
 use super::job::{Correlation, Geometry, WeightGradient};
 use super::patches::{Patches, copy_runs};
 use crate::gemm::{self, Input, Matrix, MatrixMut, Operand, Source, Start, Storage, TileShape, Window, chunks};
@@ -71,13 +72,12 @@ fn parts<'a, T: Real>(job: &Correlation<'a, T>) -> (SmallVec<[Part<'a, T>; 4]>, 
     (parts, taps)
 }
 
-/// The weight as `[group, tap, read channel, written channel]`, with the given taps.
-fn arrange<T: Real>(job: &Correlation<T>, taps: &[usize]) -> Result<Buffer<T>> {
+/// Writes the weight as `[group, tap, read channel, written channel]`, with the given taps.
+fn arrange<T: Real>(job: &Correlation<T>, taps: &[usize], arranged: &mut [T]) {
     let (groups, all_taps, [read, written]) = (job.geometry.groups, job.geometry.taps(), job.channels());
-    let mut arranged = Buffer::new(groups * taps.len() * read * written)?;
     let width = written.min(64);
     let height = (STAGED_WEIGHTS / (all_taps * width)).next_multiple_of(8).max(8).min(read);
-    let (blocks, cost, shared) = (read.div_ceil(height), arranged.len(), SharedSlice::new(&mut arranged));
+    let (blocks, cost, shared) = (read.div_ceil(height), arranged.len(), SharedSlice::new(arranged));
     threads::for_ranges(groups * blocks, cost, &|tasks| {
         let mut staged = Scratch::new(height * all_taps * width);
         for (group, first) in tasks.map(|task| (task / blocks, task % blocks * height)) {
@@ -96,7 +96,6 @@ fn arrange<T: Real>(job: &Correlation<T>, taps: &[usize]) -> Result<Buffer<T>> {
             }
         }
     });
-    Ok(arranged)
 }
 
 /// Whether the windows have far fewer elements than the weight, and so are the cheaper side to rearrange.
@@ -135,13 +134,22 @@ pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<
         let left = Input { storage: Storage::Slice(&patches), layout: &layout };
         return product(job, left, Input { storage: Storage::Slice(job.weight), layout: &weight }, out);
     }
-    let weights = arrange(job, &taps)?;
+    let len = groups * taps.len() * read * written;
+    let (kept, mut made);
+    let weights: &[T] = if let Some(form) = job.kept(Algorithm::Direct, &taps, len, &|out| arrange(job, &taps, out)) {
+        kept = form;
+        &kept.elements
+    } else {
+        made = Buffer::new(len)?;
+        arrange(job, &taps, &mut made);
+        &made
+    };
     if let [part] = &*parts
         && !taps.is_empty()
     {
         let left = Input { storage: Storage::Source(&part.patches), layout: &part.patches.layout()? };
         let layout = &Layout::contiguous(&[groups, taps.len() * read, written])?;
-        return product(job, left, Input { storage: Storage::Slice(&weights), layout }, out);
+        return product(job, left, Input { storage: Storage::Slice(weights), layout }, out);
     }
 
     // A task takes the same share of each part, so that they find each other's sources in cache.

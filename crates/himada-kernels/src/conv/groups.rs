@@ -43,7 +43,7 @@ pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<
     let mut weight = merged.weight()?;
     let original = View::contiguous(job.weight, merged.diagonal.shape())?;
     copy(&original.into(), ViewMut::new(&mut weight, merged.diagonal.clone())?.into())?;
-    direct::correlate(&Correlation { geometry: &merged.geometry, weight: &weight, ..*job }, out)
+    direct::correlate(&Correlation { geometry: &merged.geometry, weight: &weight, keeper: None, ..*job }, out)
 }
 
 pub(super) fn weight_gradient<T: Real>(job: &WeightGradient<T>, out: &mut [T]) -> Result<()> {

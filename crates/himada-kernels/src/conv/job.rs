@@ -3,8 +3,11 @@
 //! Images are channels-last. The weight is row-major `[groups, targets, sources, taps]`.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::Algorithm;
+use super::kept::{Form, Keeper};
 use crate::gemm::{self, Ahead, Epilogue, Matrix, MatrixMut, Window};
 use crate::memory::Buffer;
 use crate::simd::{Real, vectorized};
@@ -93,6 +96,7 @@ pub(super) struct Correlation<'a, T> {
     pub weight: &'a [T],
     pub bias: Option<&'a [T]>,
     pub epilogue: Option<&'a dyn Epilogue>,
+    pub keeper: Option<Keeper<'a>>,
 }
 
 impl<T: Real> Correlation<'_, T> {
@@ -120,6 +124,19 @@ impl<T: Real> Correlation<'_, T> {
                 gemm::copy(Matrix::new(rows.data(), kernels.transposed()), out);
             }
         }
+    }
+
+    /// The kept form of the weight that `fill` makes, if there is one. The algorithm and its `details` say which it is.
+    pub fn kept(
+        &self,
+        algorithm: Algorithm,
+        details: &[usize],
+        len: usize,
+        fill: &dyn Fn(&mut [T]),
+    ) -> Option<Arc<Form<T>>> {
+        let name =
+            [algorithm as usize, self.geometry.groups, self.backward.into()].into_iter().chain(details.iter().copied());
+        self.keeper?.form(name.collect(), len, fill)
     }
 
     /// The cache lines that [`stage`](Self::stage) reads for a block of the first group.

@@ -28,14 +28,19 @@ mod depthwise;
 mod direct;
 mod groups;
 mod job;
+mod kept;
 mod options;
 mod patches;
 mod winograd;
 
 pub use algorithm::Algorithm;
+pub use kept::KeptWeight;
 pub use options::ConvOptions;
 
+use std::sync::Arc;
+
 use self::job::{Correlation, Geometry, WeightGradient};
+use self::kept::Keeper;
 use crate::gemm::Epilogue;
 use crate::simd::Real;
 use crate::window::{Dense, channels_last, check_operand, fill_in_order, with_real};
@@ -50,6 +55,7 @@ pub struct Convolution {
     transposed: bool,
     geometry: Geometry,
     algorithm: Option<Algorithm>,
+    kept: Option<Arc<KeptWeight>>,
 }
 
 impl Convolution {
@@ -71,6 +77,7 @@ impl Convolution {
             transposed,
             geometry,
             algorithm: None,
+            kept: None,
         })
     }
 
@@ -103,6 +110,12 @@ impl Convolution {
     /// not [support](Self::supports) is then refused.
     pub fn with_algorithm(self, algorithm: Algorithm) -> Self {
         Self { algorithm: Some(algorithm), ..self }
+    }
+
+    /// Lets calls keep the form that they make of their weight in `place`, within the memory mode's cap.
+    /// Every call that shares the place must be given a view of the same, unchanged elements.
+    pub fn keeping(self, place: Option<Arc<KeptWeight>>) -> Self {
+        Self { kept: place, ..self }
     }
 
     /// The algorithm that operands of `dtype` get.
@@ -195,11 +208,19 @@ impl Convolution {
         if epilogue.is_some() && !(layout.offset() == 0 && layout.is_dense_in(order.iter().copied())) {
             return Err(Error::Invalid("an epilogue needs a channels-last output at the start of its slice".into()));
         }
+        let keeper = self.kept.as_deref().map(|place| Keeper { place, layout: weight.layout() });
         fill_in_order::<T>(out, &order, &mut |out| {
             let (source, weight) = (&*Dense::image(source)?, &*Dense::new(weight, &row_major(&self.weight))?);
             let bias = bias.map(|bias| Dense::new(bias, &[0])).transpose()?;
-            let job =
-                Correlation { geometry: &self.geometry, backward, source, weight, bias: bias.as_deref(), epilogue };
+            let job = Correlation {
+                geometry: &self.geometry,
+                backward,
+                source,
+                weight,
+                bias: bias.as_deref(),
+                epilogue,
+                keeper,
+            };
             if self.geometry.is_empty() {
                 job.start_from_bias(out);
                 job.finish(0, out);

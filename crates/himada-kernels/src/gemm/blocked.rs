@@ -76,12 +76,13 @@ impl<T: Lane> Blocked<'_, T> {
         };
         let later_right = next.map_or(self.sequel.operands[1], |[k, j]| self.right.block(k.clone(), j.clone()).ahead());
         let (mut chores, mut later_right, mut finished) = (Chores::default(), Some(later_right), 0);
-        for these in row_blocks(rows) {
+        let row_block = method.row_block(self.left, [depths.len(), columns.len()]);
+        for these in row_blocks(rows, row_block) {
             let left = self.left.block(these.clone(), depths.clone());
             let in_place = left.stored().filter(|_| method.reads_left_in_place(left.window, columns.len()));
             let left = in_place.unwrap_or_else(|| left.with_dense_rows(left_copy));
             let later = if these.end < rows { Some((these.end, depths)) } else { next.map(|next| (0, &next[0])) };
-            let later = later.map(|(row, depths)| self.left.block(row..rows.min(row + ROW_BLOCK), depths.clone()));
+            let later = later.map(|(row, depths)| self.left.block(row..rows.min(row + row_block), depths.clone()));
             chores.ahead[0] = pace(later.map_or(self.sequel.operands[0], |later| later.ahead()), these.len());
             // The next block is asked for late, so that it does not push this one out of L2 for long.
             if rows - these.start <= FETCHING_ROWS
@@ -152,7 +153,7 @@ impl<T: Lane> Blocked<'_, T> {
         let ([depths, columns], [buffer, left_copy]) = (block, scratch);
         let (mut excess, mut left_groups) = (Scratch::default(), Scratch::default());
         let panels = pack_groups::<T, GROUP>(self.right.block(depths.clone(), columns.clone()), buffer, &mut excess);
-        for these in row_blocks(self.out.shape()[0]) {
+        for these in row_blocks(self.out.shape()[0], ROW_BLOCK) {
             let left = self.left.block(these.clone(), depths.clone()).with_dense_rows(left_copy);
             let left = group_rows::<T, GROUP>(left, &mut left_groups);
             self.add_rows::<GROUP>(left, these.start, panels, block, &mut Chores::default());
@@ -186,8 +187,8 @@ impl<T: Lane> Blocked<'_, T> {
     }
 }
 
-/// Blocks of [`ROW_BLOCK`] rows. The last takes up a remainder that would make a poor block.
-fn row_blocks(rows: usize) -> impl Iterator<Item = Range<usize>> {
-    let count = ((rows + ROW_BLOCK / 2) / ROW_BLOCK).max(1);
-    (0..count).map(move |index| index * ROW_BLOCK..if index + 1 == count { rows } else { (index + 1) * ROW_BLOCK })
+/// Blocks of `size` rows. The last takes up a remainder that would make a poor block.
+fn row_blocks(rows: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let count = ((rows + size / 2) / size).max(1);
+    (0..count).map(move |index| index * size..if index + 1 == count { rows } else { (index + 1) * size })
 }

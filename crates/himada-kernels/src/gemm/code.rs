@@ -288,7 +288,7 @@ impl Source<f32> for Quantized<'_> {
 
     fn ahead(&self, window: Window) -> Ahead {
         let bits = self.width as usize;
-        Ahead::new(self.codes.as_ptr().wrapping_add(window.origin * bits / 8), bits, window)
+        Ahead::new(self.codes.as_ptr().wrapping_add(window.origin.wrapping_mul(bits) / 8), bits, window)
     }
 
     fn add_thin(&self, form: Thin, left: Matrix<f32>, lines: Window, out: MatrixMut<f32>) {

@@ -34,7 +34,7 @@ pub(crate) fn copy<T: Lane>(from: Matrix<T>, to: MatrixMut<T>) {
 
 /// A short run is two moves that overlap, which costs less than a call of `memcpy`.
 #[inline(always)]
-fn copy_run<T: Copy>(from: &[T], to: &mut [T]) {
+pub(super) fn copy_run<T: Copy>(from: &[T], to: &mut [T]) {
     #[inline(always)]
     fn ends<T: Copy, const N: usize>(from: &[T], to: &mut [T]) {
         let last = from.len() - N;

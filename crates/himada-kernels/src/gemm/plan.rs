@@ -19,6 +19,8 @@ use crate::threads::share;
 
 /// The rows that are copied, multiplied and finished together: whole tiles, and whole cache lines of f32.
 pub(super) const ROW_BLOCK: usize = 48;
+/// The vector multiply-adds beside which setting up a block of rows, at some 500 cycles, is small.
+const BLOCK_STEPS: usize = 16 << 10;
 /// The elements that an epilogue gets at once, so that setting it up is noise. They are still in L2.
 pub(super) const FINISHED_LEN: usize = 32 << 10;
 /// The most blocks of depth that are added one after another. Longer sums are halved.
@@ -107,6 +109,14 @@ impl Method {
             let depth_limit = if left.has_dense_rows() { l1 * 3 / 8 / HEIGHT } else { SHALLOW_DEPTH };
             method(Form::Blocked, depth_limit, &|depth| l2 / 2 / depth.max(64))
         }
+    }
+
+    /// The rows to multiply at a time with a block of the right operand: more, if it is so small that the
+    /// set-up would show and they need no copy.
+    pub fn row_block<T: Lane>(&self, left: Operand<T>, [depth, columns]: [usize; 2]) -> usize {
+        let steps = ROW_BLOCK * depth.max(4) * columns.div_ceil(self.tile.lanes);
+        let is_in_place = left.stored().is_some() && left.window.has_dense_rows();
+        ROW_BLOCK * if is_in_place { (BLOCK_STEPS / steps).max(1) } else { 1 }
     }
 
     /// Whether a block of the right operand is better not packed for so many rows.

@@ -131,7 +131,7 @@ impl<T: Lane, const GROUP: usize> Kernel for Block<'_, T, GROUP> {
         while row < rows {
             let height = next_height::<T, GROUP>(rows - row, columns.div_ceil(lanes));
             // Under a single tile's columns, one call takes all the full strips: its set-up would rival a shallow tile.
-            let is_narrow = height >= HEIGHT && columns <= width && columns % lanes == 0;
+            let is_narrow = height >= HEIGHT && (lanes..=width).contains(&columns);
             let full_strips = (rows - row) / height;
             let strips = if is_narrow && full_strips > 1 {
                 full_strips - usize::from(matches!((rows - row) % height, 1 | 2))
@@ -146,6 +146,7 @@ impl<T: Lane, const GROUP: usize> Kernel for Block<'_, T, GROUP> {
                 panel_stride: self.right.panel_stride,
                 panels: whole,
                 strips,
+                back: 0,
                 addend: match self.start {
                     Start::Zero => None,
                     Start::Output => Some((out.0.cast_const(), out.1)),
@@ -164,11 +165,11 @@ impl<T: Lane, const GROUP: usize> Kernel for Block<'_, T, GROUP> {
                 strip.addend = strip.addend.map(|(start, stride)| (start.wrapping_add(whole * width), stride));
                 strip.out.0 = strip.out.0.wrapping_add(whole * width);
                 strip.pack_to = strip.pack_to.map(|start| start.wrapping_add(whole * width * strip.depth));
-                strip.panels = 1;
+                (strip.panels, strip.back) = (1, rest.next_multiple_of(lanes) - rest);
                 // SAFETY: as above, and panels can be read up to the end of their last vector.
                 unsafe {
-                    if rest % lanes == 0 {
-                        strip.run(simd, height, rest / lanes);
+                    if rest >= lanes {
+                        strip.run(simd, height, rest.div_ceil(lanes));
                     } else {
                         strip.run_ragged(simd, height, rest);
                     }

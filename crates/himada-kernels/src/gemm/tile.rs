@@ -3,17 +3,20 @@
 //! Each output is `start + (the products, summed from zero in the order of depth)`, whatever tile it
 //! falls in, so no way of cutting rows and columns changes a bit of it.
 
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
 use bytemuck::Zeroable;
 
 use super::ahead::{Ahead, LINE, STRETCH};
+use super::pack::copy_run;
 use crate::simd::{Kernel, Lane, Tier, add_groups, dispatch, outline, prefetch};
 
 /// The rows of a full tile. With 2 vectors of 16 registers, or 4 of 32, that leaves just enough for the operands.
 pub(crate) const HEIGHT: usize = 6;
 /// The rows of a tile that is one vector wide. With fewer sums, each step would wait for the one before.
 pub(super) const TALL: usize = 2 * HEIGHT;
-/// The bytes in a row of the widest tile of any tier.
-const WIDEST: usize = 256;
+/// The bytes in the widest vector of any tier.
+const WIDEST: usize = 64;
 
 /// The columns of the configured tier's tile.
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +80,8 @@ pub(super) struct Strip<'a, T, const GROUP: usize> {
     pub panels: usize,
     /// The strips below one another. If there are several, there is one panel.
     pub strips: usize,
+    /// How far the last vector of each row is moved back, into the one before it, to end with the row.
+    pub back: usize,
     pub addend: Option<(*const T, isize)>,
     pub out: (*mut T, isize),
     pub ahead: &'a mut [Ahead; 2],
@@ -114,10 +119,10 @@ impl<T: Lane, const GROUP: usize> Strip<'_, T, GROUP> {
         }
     }
 
-    /// Runs one tile whose `columns` end within a vector, by way of the stack.
+    /// Runs one tile whose `columns` are fewer than a vector's lanes, by way of the stack.
     ///
     /// # Safety
-    /// The pointers must be valid for that tile, and `right` for its whole vectors.
+    /// The pointers must be valid for that tile, and `right` for its whole vector.
     #[inline(always)]
     pub unsafe fn run_ragged<S: Tier>(&mut self, simd: S, height: usize, columns: usize) {
         let mut staged = std::mem::MaybeUninit::<[[u64; WIDEST / 8]; TALL]>::uninit();
@@ -125,11 +130,11 @@ impl<T: Lane, const GROUP: usize> Strip<'_, T, GROUP> {
         // SAFETY: `staged` holds any tile, and only what the tile wrote is read. The rest is the caller's promise.
         unsafe {
             let mut tile = Strip::<T, GROUP> { addend: None, out: (sums, stride), ahead: self.ahead, ..*self };
-            tile.run(simd, height, columns.div_ceil(T::lanes::<S>()));
+            tile.run(simd, height, 1);
             for row in 0..height as isize {
                 let (sums, out) = (sums.offset(row * stride), self.out.0.offset(row * self.out.1));
                 match self.addend {
-                    None => out.copy_from_nonoverlapping(sums, columns),
+                    None => copy_run(from_raw_parts(sums, columns), from_raw_parts_mut(out, columns)),
                     Some((addend, stride)) => {
                         for column in 0..columns {
                             *out.add(column) = (*addend.offset(row * stride).add(column)).plus(*sums.add(column));
@@ -160,6 +165,8 @@ impl<T: Lane, const H: usize, const V: usize, const PACKS: bool, const GROUP: us
         // Hidden from the optimizer, which would otherwise walk down the rows with an addition for each.
         let offsets: [isize; HEIGHT] = std::hint::black_box(std::array::from_fn(|i| i as isize * left_stride));
         let (TileShape { lanes, width }, pack_to) = (TileShape::on::<S, T>(), self.0.pack_to.unwrap_or_default());
+        let back = if V > 1 { self.0.back } else { 0 };
+        let column = |j: usize| j * lanes - if j == V - 1 { back } else { 0 };
         let prefetch_row =
             |row: *const T| (0..V * lanes).step_by(LINE / size_of::<T>()).for_each(|at| prefetch(row.wrapping_add(at)));
         for tile in 0..panels * self.0.strips {
@@ -183,10 +190,13 @@ impl<T: Lane, const H: usize, const V: usize, const PACKS: bool, const GROUP: us
                         end = depth.min(step + STRETCH);
                     }
                     for step in step..end {
-                        let row = b.cast::<[T::Vector<S>; V]>().read_unaligned();
-                        if PACKS {
-                            let packed = pack_to.add((panel * depth + step) * width);
-                            packed.cast::<[T::Vector<S>; V]>().write_unaligned(row);
+                        let mut row = [T::Vector::<S>::zeroed(); V];
+                        for j in 0..V {
+                            row[j] = b.add(column(j)).cast::<T::Vector<S>>().read_unaligned();
+                            if PACKS {
+                                let packed = pack_to.add((panel * depth + step) * width + column(j));
+                                packed.cast::<T::Vector<S>>().write_unaligned(row[j]);
+                            }
                         }
                         for i in 0..H {
                             let offset = if i % HEIGHT == 0 { 0 } else { offsets[i % HEIGHT] };
@@ -202,7 +212,7 @@ impl<T: Lane, const H: usize, const V: usize, const PACKS: bool, const GROUP: us
                     }
                     step = end;
                 }
-                let at = |i: usize, j: usize, stride: isize| i as isize * stride + ((panel * V + j) * lanes) as isize;
+                let at = |i: usize, j: usize, stride: isize| i as isize * stride + (panel * width + column(j)) as isize;
                 if let Some((addend, stride)) = addend {
                     for i in 0..H {
                         for j in 0..V {

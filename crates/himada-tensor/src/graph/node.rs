@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use himada_kernels::Epilogue;
 use himada_kernels::block::{Fold, Generator, Op, Pattern};
+use himada_kernels::conv::KeptWeight;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -116,6 +117,8 @@ pub(crate) struct Node {
     /// The profiler's number for it, or zero.
     pub id: AtomicUsize,
     pub expression: Mutex<Option<Expression>>,
+    /// Where convolutions keep their form of these elements, if they are a weight.
+    pub kept: OnceLock<Arc<KeptWeight>>,
     outcome: Outcome,
 }
 
@@ -142,8 +145,8 @@ impl Node {
 
     #[inline]
     fn blank(dtype: DType, len: usize) -> Self {
-        let (burden, stage, is_cheap, id, expression) = Default::default();
-        Self { dtype, len, burden, stage, is_cheap, id, expression, outcome: Outcome::Awaited(OnceLock::new()) }
+        let (burden, stage, is_cheap, id, expression, kept) = Default::default();
+        Self { dtype, len, burden, stage, is_cheap, id, expression, kept, outcome: Outcome::Awaited(OnceLock::new()) }
     }
 
     #[inline]
@@ -214,7 +217,9 @@ impl Node {
     /// The storage of a ready node that is [exclusive](Self::make_exclusive).
     #[inline]
     pub fn storage_mut(node: &mut Arc<Self>) -> &mut Storage {
-        match &mut Arc::get_mut(node).expect("the node is exclusive").outcome {
+        let node = Arc::get_mut(node).expect("the node is exclusive");
+        node.kept.take();
+        match &mut node.outcome {
             Outcome::Known(storage) => storage,
             Outcome::Awaited(outcome) => {
                 outcome.get_mut().and_then(|outcome| outcome.as_mut().ok()).expect("the node is ready")

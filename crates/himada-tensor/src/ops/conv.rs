@@ -20,7 +20,9 @@ impl Tensor {
         bias.as_ref().map_or(Ok(()), |bias| conv.check_bias(bias.shape()))?;
         let (layout, wide) = (Layout::channels_last(conv.output_shape())?, dtype.compute());
         let bias = bias.map(|bias| bias.cast(wide)).transpose()?;
-        let inputs = [self.cast(wide)?, weight.cast(wide)?].into_iter().chain(bias);
+        let weight = weight.cast(wide)?;
+        let conv = conv.keeping(Some(weight.node.kept.get_or_init(Default::default).clone()));
+        let inputs = [self.cast(wide)?, weight].into_iter().chain(bias);
         Self::produce(wide, layout, inputs, Pass::Forward.of(conv))?.cast(dtype)
     }
 

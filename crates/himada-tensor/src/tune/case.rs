@@ -21,7 +21,12 @@ pub(super) struct Case {
 impl Case {
     pub fn of(call: &Call) -> Self {
         let inputs = call.inputs.iter().map(|input| input.layout().clone()).collect();
-        Self { operation: call.operation.clone(), dtype: call.out.dtype(), inputs, out: call.out.layout().clone() }
+        // A case runs on weights of its own.
+        let operation = match call.operation {
+            Operation::Convolution(pass, conv) => pass.of(conv.clone().keeping(None)),
+            Operation::Product => Operation::Product,
+        };
+        Self { operation, dtype: call.out.dtype(), inputs, out: call.out.layout().clone() }
     }
 
     pub fn signature(&self) -> Signature<'_> {

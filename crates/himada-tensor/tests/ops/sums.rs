@@ -30,6 +30,18 @@ fn rows_of_any_length_count_each_element_once_and_keep_a_nan() -> Result<()> {
 }
 
 #[test]
+fn rows_that_are_cut_into_pieces_count_each_element_once() -> Result<()> {
+    for len in [8193, 12_289, 70_001] {
+        let rows = matrix(3, len, |row, column| (column % 5 + row) as f32 + f32::from(column + 1 == len) * 9.0)?;
+        let expected = [0, 1, 2].map(|row| (0..len).map(|column| column % 5 + row).sum::<usize>() as f32 + 9.0);
+        assert_eq!(rows.clone().reduce(ReduceOp::Sum, &[1])?.to_vec::<f32>()?, expected);
+        let last = [0, 1, 2].map(|row| ((len - 1) % 5 + row + 9) as f32);
+        assert_eq!(rows.reduce(ReduceOp::Max, &[1])?.to_vec::<f32>()?, last);
+    }
+    Ok(())
+}
+
+#[test]
 fn sibling_sums_that_differ_in_their_scalings_are_each_right() -> Result<()> {
     let wave = |row: usize, column: usize, rate: f32| (rate * (row * COLUMNS + column) as f32).sin() + 0.5;
     let scale = |column: usize| column as f32 - 2.0;

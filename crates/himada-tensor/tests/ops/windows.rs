@@ -76,3 +76,24 @@ fn a_convolution_is_refused_at_the_call() -> Result<()> {
     assert!(matches!(refusal, Some(Error::ShapeMismatch { .. })));
     Ok(())
 }
+
+#[test]
+fn a_weight_that_is_used_again_gives_the_same_bits_until_it_changes() -> Result<()> {
+    // Winograd with many tiles and with few, and the direct method.
+    for (side, channels, stride) in [(40, 16, 1), (7, 80, 1), (40, 16, 2)] {
+        let (x, options) = (ramp(&[1, channels, side, side])?, ConvOptions::new(&[stride; 2], &[1, 1], &[1, 1], 1));
+        let conv = |weight: &Tensor| x.clone().conv(weight.clone(), None, &options)?.to_vec::<f32>();
+        let fresh = || ramp(&[channels, channels, 3, 3]);
+        let (mut weight, first) = (fresh()?, conv(&fresh()?)?);
+        for _ in 0..3 {
+            assert_eq!(conv(&weight)?, first);
+        }
+
+        let swapped = |weight: Tensor| weight.edit(|layout| layout.swap(2, 3));
+        assert_eq!(conv(&swapped(weight.clone())?)?, conv(&swapped(fresh()?)?)?);
+        (0..2).try_for_each(|_| conv(&weight).map(drop))?;
+        himada_kernels::copy(&fresh()?.binary_scalar(BinaryOp::Mul, 2)?.view()?, weight.view_mut()?)?;
+        assert_eq!(conv(&weight)?, first.iter().map(|value| 2.0 * value).collect::<Vec<_>>());
+    }
+    Ok(())
+}

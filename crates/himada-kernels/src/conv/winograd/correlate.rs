@@ -14,8 +14,8 @@ use super::squares::{Convert, Gather, Scatter};
 use super::tiling::{Block, Spacing, Squares, Tiling};
 use super::{Scheme, fetching, part, tiling};
 use crate::Result;
-use crate::conv::direct;
 use crate::conv::job::Correlation;
+use crate::conv::{Algorithm, direct};
 use crate::gemm::{Ahead, Chores, HEIGHT, Matrix, Panels, Start, TileShape, chunks, multiply_with_chores};
 use crate::memory::Buffer;
 use crate::scratch::Scratch;
@@ -52,17 +52,25 @@ pub(in crate::conv) fn correlate<T: Real>(scheme: &Scheme<T>, job: &Correlation<
     let (out, failed) = (SharedSlice::new(out), Mutex::default());
     let pass = Pass { scheme, job, slides, tiling, tile, out, failed };
 
-    let kernels = scheme.points() * read * written;
-    if (tiling.len() <= FEW_TILES && written > tile.width) || kernels * size_of::<T>() > KEPT_KERNELS {
-        pass.keeping_tiles();
+    // Larger kernels come from memory no sooner than they are transformed from their weight, a quarter of the size.
+    let (panel_len, is_small) = (pass.panel_len(), scheme.points() * read * written * size_of::<T>() <= KEPT_KERNELS);
+    let algorithm = if scheme.side == 2 { Algorithm::Winograd2x2 } else { Algorithm::Winograd4x4 };
+    let transform = |out: &mut [T]| {
+        threads::for_chunks(out, panel_len, out.len() / 2, &|panels, out| pass.transform_panels(panels, out));
+    };
+    let ready =
+        is_small.then(|| job.kept(algorithm, &[], written.div_ceil(tile.width) * panel_len, &transform)).flatten();
+    let ready = ready.as_ref().map(|form| &*form.elements);
+    if is_small && (tiling.len() > FEW_TILES || written <= tile.width) {
+        pass.keeping_kernels(ready);
     } else {
-        pass.keeping_kernels();
+        pass.keeping_tiles(ready);
     }
 
     let failed = std::mem::take(&mut *pass.failed.lock());
     if !failed.is_empty() {
         let mut exact = Buffer::new(len)?;
-        direct::correlate(&Correlation { epilogue: None, ..*job }, &mut exact)?;
+        direct::correlate(&Correlation { epilogue: None, keeper: None, ..*job }, &mut exact)?;
         for tiles in failed {
             // SAFETY: every task has ended, and no tile is listed twice.
             let runs = || unsafe { pass.runs(tiles.clone()) };
@@ -91,11 +99,27 @@ impl<T: Real> Pass<'_, T> {
         tiles * self.scheme.points() * (read * written / 2 + 2 * (read + written)) / self.tile.lanes
     }
 
-    fn keeping_kernels(&self) {
+    /// Where the transformed kernels of one panel lie, from all the channels that are read.
+    fn panel(&self) -> Spacing {
+        Spacing::by_point::<T>([self.job.channels()[0], self.tile.width])
+    }
+
+    fn panel_len(&self) -> usize {
+        self.scheme.points() * self.panel().point
+    }
+
+    fn transform_panels(&self, panels: Range<usize>, out: &mut [T]) {
+        let [read, written] = self.job.channels();
+        for (panel, out) in panels.zip(out.chunks_mut(self.panel_len())) {
+            self.transform_kernels([0..read, part(written, self.tile.width, panel)], self.panel().over(out));
+        }
+    }
+
+    /// `ready` is every panel, if an earlier call has left them.
+    fn keeping_kernels(&self, ready: Option<&[T]>) {
         let ([read, written], width, points) = (self.job.channels(), self.tile.width, self.scheme.points());
-        let spacing = Spacing::by_point::<T>([read, width]);
         let (panel_len, strips, cost) =
-            (points * spacing.point, self.tiling.len().div_ceil(HEIGHT), self.cost(self.tiling.len()));
+            (self.panel_len(), self.tiling.len().div_ceil(HEIGHT), self.cost(self.tiling.len()));
         // A block that is not finite is computed another way, so the cut may not depend on the thread count.
         let blocks = strips.div_ceil(BLOCK_TILES / HEIGHT).max(BLOCKS.min(strips / 2)).next_multiple_of(2).min(strips);
         let tiles_of = |block: usize| {
@@ -104,10 +128,12 @@ impl<T: Real> Pass<'_, T> {
         };
         let tasks = threads::count_for(cost).min(blocks);
         threads::run(tasks, cost, &|task| {
-            let mut kernels = Scratch::new(written.div_ceil(width) * panel_len);
-            for (panel, out) in kernels.chunks_mut(panel_len).enumerate() {
-                self.transform_kernels([0..read, part(written, width, panel)], spacing.over(out));
-            }
+            let mut made = Scratch::default();
+            let kernels = ready.unwrap_or_else(|| {
+                made.resize(written.div_ceil(width) * panel_len);
+                self.transform_panels(0..written.div_ceil(width), &mut made);
+                &made
+            });
             let (own, rows) = (share(blocks, tasks, task), strips.div_ceil(blocks) * HEIGHT);
             let columns = BLOCK_COLUMNS.next_multiple_of(width);
             let widths = [read, columns.min(written.next_multiple_of(self.tile.lanes))];
@@ -119,7 +145,7 @@ impl<T: Real> Pass<'_, T> {
                 let (mut chores, mut is_finite) =
                     (fetching(lines, points, [tiles.len(), written, read], self.tile), true);
                 for channels in chunks(written, columns) {
-                    let kernels = spacing.over(&kernels[channels.start / width * panel_len..]);
+                    let kernels = self.panel().over(&kernels[channels.start / width * panel_len..]);
                     let shape = [tiles.len(), channels.len(), read];
                     self.multiply(shape, [inputs.tail(0), kernels], Start::Zero, sums.tail_mut(0), &mut chores);
                     // SAFETY: these tiles belong to this task.
@@ -129,11 +155,11 @@ impl<T: Real> Pass<'_, T> {
                 unsafe { self.finish(tiles, is_finite) };
             }
             // In the reverse of the order in which they were taken, so that each comes back for the same job.
-            drop((sums, inputs, kernels));
+            drop((sums, inputs, made));
         });
     }
 
-    fn keeping_tiles(&self) {
+    fn keeping_tiles(&self, ready: Option<&[T]>) {
         let ([read, written], width, points) = (self.job.channels(), self.tile.width, self.scheme.points());
         let (rounds, panels) = (self.tiling.len().div_ceil(ROUND_TILES), written.div_ceil(width));
         let depth = read.div_ceil(read.div_ceil(ROUND_DEPTH)).next_multiple_of(self.tile.lanes).min(read);
@@ -155,12 +181,19 @@ impl<T: Real> Pass<'_, T> {
                     if index / blocks == own.start {
                         self.transform_input(tiles.clone(), depths.clone(), inputs.tail_mut(0));
                     }
-                    self.transform_kernels(step(index), kernels.tail_mut(0));
-                    let lines = [self.job.staged_lines(step(index + 1)), Ahead::default()];
+                    let (kernels, next) = if let Some(ready) = ready {
+                        let at = |index: usize| index / blocks * self.panel_len() + index % blocks * depth * width;
+                        let (next, apart) = (ready.as_ptr().wrapping_add(at(index + 1)), self.panel().point as isize);
+                        (self.panel().over(&ready[at(index)..]), Ahead::runs(next, [points, depth * width], apart))
+                    } else {
+                        self.transform_kernels(step(index), kernels.tail_mut(0));
+                        (kernels.tail(0), self.job.staged_lines(step(index + 1)))
+                    };
+                    let lines = [next, Ahead::default()];
                     let chores = &mut fetching(lines, points, [tiles.len(), width, depths.len()], self.tile);
                     let start = if depths.start == 0 { Start::Zero } else { Start::Output };
                     let shape = [tiles.len(), channels.len(), depths.len()];
-                    self.multiply(shape, [inputs.tail(0), kernels.tail(0)], start, sums.tail_mut(0), chores);
+                    self.multiply(shape, [inputs.tail(0), kernels], start, sums.tail_mut(0), chores);
                     // SAFETY: these channels of these tiles belong to this task.
                     if depths.end == read && !unsafe { self.write(tiles.clone(), channels, sums.tail(0)) } {
                         is_finite.store(false, Ordering::Relaxed);
