@@ -4,7 +4,6 @@
 //! regular expression. Products report floating-point operations as their elements, so Gelem/s reads as GFLOP/s.
 
 use std::cell::LazyCell;
-use std::hint::black_box;
 use std::time::Duration;
 
 use burn::prelude::*;
@@ -197,28 +196,13 @@ fn passes(criterion: &mut Criterion) {
     compare(criterion, "reduction", [Sum, SumRows, SumColumns, MaxRows, Softmax].into_iter().flat_map(sized));
 }
 
-/// The kernel on slices, without Burn, beside the loop that it replaces.
-fn dot(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("dot");
-    for length in [64, 4096, 1 << 22] {
-        let (left, right) = (vec![0.5f32; length], vec![0.25f32; length]);
-        group.throughput(Throughput::Elements(2 * length as u64));
-        group.bench_function(BenchmarkId::new("himada", length), |bencher| {
-            bencher.iter(|| himada_kernels::dot(black_box(&left), &right));
-        });
-        group.bench_function(BenchmarkId::new("loop", length), |bencher| {
-            bencher.iter(|| black_box(&left).iter().zip(&right).map(|(x, y)| x * y).sum::<f32>());
-        });
-    }
-}
-
 fn main() {
     let mut criterion = Criterion::default()
         .sample_size(10)
         .warm_up_time(Duration::from_millis(200))
         .measurement_time(Duration::from_millis(800))
         .configure_from_args();
-    for groups in [matmul, convolution, passes, dot] {
+    for groups in [matmul, convolution, passes] {
         groups(&mut criterion);
     }
     criterion.final_summary();

@@ -151,12 +151,15 @@ impl<T: Lane> Blocked<'_, T> {
 
     fn add_grouped<const GROUP: usize>(&mut self, block: &Block, scratch: [&mut Scratch<T>; 2]) {
         let ([depths, columns], [buffer, left_copy]) = (block, scratch);
-        let (mut excess, mut left_groups) = (Scratch::default(), Scratch::default());
+        let (mut excess, mut left_groups, rows) = (Scratch::default(), Scratch::default(), self.out.shape()[0]);
         let panels = pack_groups::<T, GROUP>(self.right.block(depths.clone(), columns.clone()), buffer, &mut excess);
-        for these in row_blocks(self.out.shape()[0], ROW_BLOCK) {
+        for these in row_blocks(rows, ROW_BLOCK) {
             let left = self.left.block(these.clone(), depths.clone()).with_dense_rows(left_copy);
             let left = group_rows::<T, GROUP>(left, &mut left_groups);
-            self.add_rows::<GROUP>(left, these.start, panels, block, &mut Chores::default());
+            let later = self.left.block(these.end..rows.min(these.end + ROW_BLOCK), depths.clone()).ahead();
+            let tiles = these.len() / HEIGHT * columns.len().div_ceil(self.method.tile.width);
+            let chores = &mut Chores { ahead: [later.over(tiles, left.shape()[1]), Ahead::default()], pack_to: None };
+            self.add_rows::<GROUP>(left, these.start, panels, block, chores);
             for row in these.clone().filter(|_| GROUP == 4) {
                 add(&mut self.out.row(row)[columns.clone()], &excess);
             }

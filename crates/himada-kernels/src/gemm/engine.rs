@@ -57,8 +57,12 @@ pub(super) fn product_blocked<T: Lane>(
     }
     let mut sides = [left.storage, right.storage];
     let (bias, sink) = (bias.map(|bias| bias.storage), Sink { bytes: SharedSlice::new(bytes), dtype, epilogue });
-    if multiply_small(sides, bias, &batch, &sink).is_some() {
-        return Ok(());
+    if batch.axes.is_empty() && is_small(batch.windows[LEFT], batch.windows[RIGHT], TileShape::of::<T>()) {
+        return match multiply_small(sides, bias, &batch, &sink) {
+            Some(()) => Ok(()),
+            // One block gives the same bits, however the operands are stored.
+            None => Engine { sides, bias, batch, method: Method::one_block::<T>(), sink }.run(),
+        };
     }
     if prefers_transposed::<T>(batch.windows[LEFT], batch.windows[RIGHT], batch.windows[OUT])
         != (blocking == Blocking::Turned)
@@ -76,9 +80,6 @@ pub(super) fn product_blocked<T: Lane>(
 #[inline]
 fn multiply_small<T: Lane>(sides: [Storage<T>; 2], bias: Option<Storage<T>>, batch: &Batch, sink: &Sink) -> Option<()> {
     let (windows, tile) = (&batch.windows, TileShape::of::<T>());
-    if !batch.axes.is_empty() || !is_small(windows[LEFT], windows[RIGHT], tile) {
-        return None;
-    }
     let stored = |storage, index: usize| Operand { storage, window: windows[index] }.stored();
     let (left, right) = (stored(sides[LEFT], LEFT)?, stored(sides[RIGHT], RIGHT)?);
     let start = match bias {

@@ -100,7 +100,7 @@ impl Method {
         } else if rows <= HEIGHT && right.has_dense_rows() && right.len() > l1 && columns > 4 * tile.width {
             method(Form::Blocked, STREAMED_DEPTH, &|_| l1 / 2 / rows.max(1))
         } else if let group @ 2.. = group_for(operands, precision) {
-            method(Form::Grouped(group), l1 * 3 / 8 / HEIGHT, &|depth| l2 / 4 * group / depth.max(64))
+            method(Form::Grouped(group), l1 * 3 / 8 / HEIGHT, &|depth| l2 / 2 * group / depth.max(64))
         } else if rows <= FETCHING_ROWS && right.has_dense_rows() && right.len() > l2 / 2 {
             // This block and the next share half of L2.
             method(Form::Blocked, SHALLOW_DEPTH, &|depth| l2 / 4 / depth.max(64))
@@ -109,6 +109,12 @@ impl Method {
             let depth_limit = if left.has_dense_rows() { l1 * 3 / 8 / HEIGHT } else { SHALLOW_DEPTH };
             method(Form::Blocked, depth_limit, &|depth| l2 / 2 / depth.max(64))
         }
+    }
+
+    /// The method for a [small](is_small) product.
+    pub fn one_block<T: Lane>() -> Self {
+        let (tile, l1) = (TileShape::of::<T>(), SMALL_RIGHT);
+        Self { form: Form::Blocked, tile, depth_block: SHALLOW_DEPTH, column_block: SHALLOW_DEPTH, l1 }
     }
 
     /// The rows to multiply at a time with a block of the right operand: more, if it is so small that the
@@ -156,7 +162,9 @@ fn group_for<T: Lane>([left, right]: [Operand<T>; 2], precision: Precision) -> u
         Values::Ordinary if T::DTYPE == DType::F32 && precision == Precision::Bf16 => DType::BF16,
         _ => T::DTYPE,
     };
-    let pays = left.shape().into_iter().chain(right.shape()).all(|size| size >= GROUPED_SIDE);
+    // With few rows, the right operand must be large enough for its smaller panels to make up for grouping it.
+    let pays = left.shape().into_iter().chain(right.shape()).all(|size| size >= GROUPED_SIDE)
+        && (left.shape()[0] >= 2 * GROUPED_SIDE || right.window.len() >= PARTS_LEN);
     if pays && narrow(left) == narrow(right) { group_size(narrow(left)) } else { 1 }
 }
 

@@ -11,7 +11,7 @@ use crate::product;
 #[test]
 fn narrow_integers_wrap_over_their_whole_range() {
     fn check<T: Element + Multiplicand>(rng: &mut StdRng) {
-        for [m, k, n] in [[49, 53, 70], [1, 70, 37], [37, 70, 1]] {
+        for [m, k, n] in [[97, 67, 70], [1, 70, 37], [37, 70, 1]] {
             let [left, right] =
                 [m * k, k * n].map(|len| (0..len).map(|_| rng.random::<i64>().cast()).collect::<Vec<T>>());
             for (position, actual) in product(&left, &right, [m, k, n]).into_iter().enumerate() {
@@ -98,7 +98,7 @@ fn quantized_operands_give_the_bits_of_their_dequantized_values() {
 
 #[test]
 fn operands_are_rounded_only_if_the_precision_allows() {
-    let (near_one, side) = (1.0 + 2f32.powi(-10), 51);
+    let (near_one, side) = (1.0 + 2f32.powi(-10), 99);
     let sums = product(&vec![near_one; side * side], &vec![1.0; side * side], [side; 3]);
     let may_round = himada_core::config().precision == himada_core::Precision::Bf16;
     let all_are = |factor: f32| sums.iter().all(|&sum| sum == side as f32 * factor);

@@ -129,8 +129,8 @@ fn products_are_exact_across_blocks_parts_and_thin_paths() {
         [20, 2100, 20],
         [1, 70_000, 1],
         [1, 1030, 600],
-        [50, 67, 83],
-        [49, 601, 48],
+        [98, 67, 83],
+        [97, 601, 48],
     ];
     for [m, k, n] in shapes {
         for dtype in [DType::F32, DType::F32, DType::F32, DType::F32, DType::F64, DType::BF16, DType::I8] {
@@ -232,7 +232,7 @@ fn operands_that_do_not_fit_are_refused() {
 #[test]
 fn rounded_products_are_near_the_exact_ones() {
     let (mut rng, mut digest) = (StdRng::seed_from_u64(4), DefaultHasher::new());
-    for [m, k, n] in [[70, 400, 90], [1, 1500, 700], [500, 700, 1], [12, 5000, 30], [700, 30, 12]] {
+    for [m, k, n] in [[100, 400, 90], [1, 1500, 700], [500, 700, 1], [12, 5000, 30], [700, 30, 12]] {
         let [left, right] =
             [m * k, k * n].map(|len| (0..len).map(|_| rng.random_range(-1.0..1.0)).collect::<Vec<f32>>());
         for (position, actual) in product(&left, &right, [m, k, n]).into_iter().enumerate() {

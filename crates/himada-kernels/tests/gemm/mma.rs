@@ -64,7 +64,7 @@ fn check<P: Precision, T: Element>(rng: &mut StdRng) {
         compare(P::KIND, [m, n, k], [1.0, 1.0], [a.values(), b.values(), c.values(), d.values()]);
     }
     for ([m, n, k], [alpha, beta]) in
-        [([49, 70, 51], [1, 0]), ([1, 40, 33], [3, -2]), ([20, 9, 40], [2, 0]), ([2, 3, 0], [1, 5])]
+        [([97, 70, 61], [1, 0]), ([1, 40, 33], [3, -2]), ([20, 9, 40], [2, 0]), ([2, 3, 0], [1, 5])]
     {
         let [a, b] = [[m, k], [k, n]].map(|sizes| Matrix::<T>::random(sizes, rng));
         let mut c = Matrix::<P::Sum>::random([m, n], rng);
