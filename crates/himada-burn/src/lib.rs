@@ -18,6 +18,8 @@
 mod backend;
 mod convert;
 mod data;
+#[cfg(feature = "distributed")]
+mod distributed;
 mod forward;
 #[cfg(feature = "ir")]
 mod ir;
@@ -25,6 +27,8 @@ mod ops;
 mod scheme;
 mod tensor;
 mod version;
+#[cfg(feature = "vision")]
+mod vision;
 
 pub use backend::{HimadaBackend, HimadaDevice};
 pub use himada_core::{Config, ConfigError, HardwareDNA, Isa, MemoryMode, Peak, PowerMode, config};
