@@ -8,6 +8,8 @@ use std::ops::{Add, Mul};
 use burn_backend::{DType, Element, TensorData, bf16, f16};
 use serde::{Deserialize, Serialize};
 
+use crate::version;
+
 /// One element of any dtype. A bool is 0 or 1.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub enum Num {
@@ -153,18 +155,19 @@ impl Array {
             (_, 4) => data(self, |value| value.int() as u32),
             _ => data(self, |value| value.int() as u64),
         };
-        TensorData { dtype: self.dtype, ..data }
+        version::renamed(data, self.dtype)
     }
 }
 
 impl From<&TensorData> for Array {
     fn from(data: &TensorData) -> Self {
-        let values = match data.dtype {
-            dtype if dtype.is_float() => data.iter::<f64>().map(Num::Float).collect(),
+        let dtype = version::dtype(data);
+        let values = match dtype {
+            _ if dtype.is_float() => data.iter::<f64>().map(Num::Float).collect(),
             DType::U64 => data.iter::<u64>().map(|value| Num::Int(value.into())).collect(),
             _ => data.iter::<i64>().map(|value| Num::Int(value.into())).collect(),
         };
-        Self { dtype: data.dtype, shape: data.shape.to_vec(), values }
+        Self { dtype, shape: version::shape(data).to_vec(), values }
     }
 }
 

@@ -9,7 +9,8 @@ use crate::draw::Trial;
 use crate::program::Step;
 use crate::reference;
 use crate::tolerance::Tolerance;
-use crate::workers::{Outcome, Settings, Workers, catching};
+use crate::wire::{Outcome, catching};
+use crate::workers::{Settings, Workers};
 
 /// How many programs of each size the search for a smaller mismatch tries.
 const SHRINK_ATTEMPTS: usize = 60;
@@ -20,6 +21,8 @@ pub struct Sweep {
     pub trials: usize,
     /// Whether to corrupt one element of long results, to show that the checks can fail.
     pub plant: bool,
+    /// Whether the workers are on Burn 0.22.
+    pub burn_0_22: bool,
 }
 
 impl Sweep {
@@ -44,7 +47,7 @@ impl Sweep {
         trials: impl Iterator<Item = (usize, usize)>,
     ) -> Result<Option<(usize, String)>> {
         for (index, budget) in trials {
-            let trial = catching(|| case.draw(self.seed, index, budget))
+            let trial = catching(|| case.draw(self.seed, index, budget, self.burn_0_22))
                 .map_err(|fault| anyhow!("drawing {} {fault}", case.name))?;
             let mut outcomes = workers.run(&trial.program)?;
             if self.plant {

@@ -60,6 +60,8 @@ pub struct Draw {
     pub budget: usize,
     /// The scheme of all inputs, if they are quantized.
     pub scheme: Option<QuantScheme>,
+    /// Whether the program is for Burn 0.22.
+    pub burn_0_22: bool,
     /// Inputs that stay shared, and are read last to see that they are unchanged.
     shared: Vec<Id>,
 }
@@ -67,7 +69,8 @@ pub struct Draw {
 impl Draw {
     pub fn new(seed: u64, method: &str, dtype: DType, budget: usize, trial: Trial) -> Self {
         let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-        let mut draw = Self { rng, trial, method: method.into(), dtype, budget, scheme: None, shared: vec![] };
+        let mut draw =
+            Self { rng, trial, method: method.into(), dtype, budget, scheme: None, burn_0_22: false, shared: vec![] };
         if split_kind(method).0 == "q" {
             let scheme = draw.any_scheme();
             draw.scheme = Some(scheme);

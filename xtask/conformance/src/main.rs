@@ -16,11 +16,16 @@ mod report;
 mod subject;
 mod tensor;
 mod tolerance;
+mod version;
+mod wire;
 mod workers;
 
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -47,6 +52,9 @@ struct Options {
     /// A command to run Himada's processes under, such as "valgrind -q --error-exitcode=1".
     #[arg(long, value_delimiter = ' ')]
     runner: Vec<String>,
+    /// Run Himada through its package for Burn 0.22.
+    #[arg(long = "burn-0.22")]
+    burn_0_22: bool,
     /// Corrupt one element of each long result, to see the run fail.
     #[arg(long)]
     plant: bool,
@@ -59,29 +67,43 @@ fn main() -> Result<()> {
     // The report shows a panic beside the program that caused it.
     std::panic::set_hook(Box::new(|_| {}));
     if options.worker {
-        return workers::serve();
+        return wire::serve();
     }
 
     let mut cases = cases::all();
-    println!("All {} methods of Burn's op traits have a case.\n", coverage::check(&cases)?);
+    println!("All {} methods of Burn 0.21's op traits have a case.\n", coverage::check(&cases)?);
     cases.retain(|case| case.name.contains(&options.filter) || case.family.contains(&options.filter));
     ensure!(!cases.is_empty(), "no case or family has {:?} in its name", options.filter);
 
-    let sweep = Sweep { seed: options.seed, trials: options.trials.into(), plant: options.plant };
-    let verdicts: Vec<_> = cases.iter().zip(check_all(&sweep, &cases, &options.runner)?).collect();
+    let worker = if options.burn_0_22 { build_0_22_worker()? } else { std::env::current_exe()? };
+    let command: Vec<_> = options.runner.iter().map(Into::into).chain([worker.into_os_string()]).collect();
+    let sweep =
+        Sweep { seed: options.seed, trials: options.trials.into(), plant: options.plant, burn_0_22: options.burn_0_22 };
+    let verdicts: Vec<_> = cases.iter().zip(check_all(&sweep, &cases, &command)?).collect();
     report::print(&sweep, &verdicts);
     let failed = verdicts.iter().filter(|(_, mismatch)| mismatch.is_some()).count();
     ensure!(failed == 0, "{failed} of {} cases have a mismatch", cases.len());
     Ok(())
 }
 
+/// Builds the worker of `burn-0.22/conformance` beside this executable.
+fn build_0_22_worker() -> Result<PathBuf> {
+    let executable = std::env::current_exe()?;
+    let target = executable.ancestors().nth(2).context("this executable is not in a target folder")?;
+    let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/../../burn-0.22/conformance/Cargo.toml");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--manifest-path", manifest, "--target-dir"]).arg(target);
+    ensure!(cargo.status().context("cannot start cargo")?.success(), "the worker did not build");
+    Ok(target.join("debug/himada-conformance-on-0_22").with_extension(std::env::consts::EXE_EXTENSION))
+}
+
 /// The mismatch of each case, if it has one.
-fn check_all(sweep: &Sweep, cases: &[Case], runner: &[String]) -> Result<Vec<Option<String>>> {
+fn check_all(sweep: &Sweep, cases: &[Case], command: &[OsString]) -> Result<Vec<Option<String>>> {
     let style = ProgressStyle::with_template("{bar:40} {pos}/{len} {elapsed} {msg}")?;
     let progress = ProgressBar::new(cases.len() as u64).with_style(style);
     let next = AtomicUsize::new(0);
     let job = || -> Result<Vec<_>> {
-        let (mut workers, mut verdicts) = (Workers::start(runner)?, vec![]);
+        let (mut workers, mut verdicts) = (Workers::start(command)?, vec![]);
         // The last cases are the slowest, so they start first.
         while let Some(at) = cases.len().checked_sub(1 + next.fetch_add(1, Ordering::Relaxed)) {
             progress.set_message(cases[at].name.clone());

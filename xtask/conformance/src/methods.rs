@@ -3,13 +3,13 @@
 //! Methods are grouped by signature. Arguments are taken in the order in which the method declares them.
 
 use burn_backend::ops::{TransactionPrimitive, UnfoldOptions};
-use burn_backend::quantization::QuantizationParametersPrimitive;
 use burn_backend::{Backend, TensorData, TensorPrimitive};
 use burn_std::reader::read_sync;
 
 use crate::program::Args;
 use crate::tensor::Tensor::{self, Bool, Float, Int, Quantized};
 use crate::tensor::{UPDATES, wait};
+use crate::version;
 
 /// A `match` on a method's name. In each arm, `$f` is that method of `B`.
 macro_rules! methods {
@@ -24,6 +24,8 @@ macro_rules! methods {
     };
 }
 
+pub(crate) use methods;
+
 /// Calls any method.
 pub fn call<B: Backend>(method: &str, a: &mut Args<Tensor<B>>) -> Vec<Tensor<B>> {
     let device = &Default::default();
@@ -36,7 +38,6 @@ pub fn call<B: Backend>(method: &str, a: &mut Args<Tensor<B>>) -> Vec<Tensor<B>>
     methods! { method as f;
         [float_from_data] => [Float(f(a.tensor().read(), device))],
         [float_into_data] => [Tensor::load(wait(f(a.float())))],
-        [float_device] => [flag(f(&a.float()) == *device)],
         [float_to_device] => [Float(f(a.float(), device))],
         [float_set_require_grad] => [Float(f(a.float(), a.flag()))],
         [float_is_require_grad] => [flag(f(&a.float()))],
@@ -60,7 +61,6 @@ pub fn call<B: Backend>(method: &str, a: &mut Args<Tensor<B>>) -> Vec<Tensor<B>>
 
         [int_from_data] => [Int(f(a.tensor().read(), device))],
         [int_into_data] => [Tensor::load(wait(f(a.int())))],
-        [int_device] => [flag(f(&a.int()) == *device)],
         [int_to_device] => [Int(f(a.int(), device))],
         [int_zeros int_ones int_empty] => [Int(f(a.shape(), device, a.out()))],
         [int_full] => [Int(f(a.shape(), a.scalar(), device, a.out()))],
@@ -98,14 +98,11 @@ pub fn call<B: Backend>(method: &str, a: &mut Args<Tensor<B>>) -> Vec<Tensor<B>>
         [int_mask_where] => [Int(f(a.int(), a.bool(), a.int()))],
         [int_mask_fill] => [Int(f(a.int(), a.bool(), a.scalar()))],
         [int_gather] => [Int(f(a.size(), a.int(), a.int()))],
-        [int_scatter_add] => [Int(f(a.size(), a.int(), a.int(), a.int()))],
         [int_select] => [Int(f(a.int(), a.size(), a.int()))],
-        [int_select_add] => [Int(f(a.int(), a.size(), a.int(), a.int()))],
         [int_scatter_nd] => [Int(f(a.int(), a.int(), a.int(), UPDATES[a.size()]))],
 
         [bool_from_data] => [Bool(f(a.tensor().read(), device))],
         [bool_into_data] => [Tensor::load(wait(f(a.bool())))],
-        [bool_device] => [flag(f(&a.bool()) == *device)],
         [bool_to_device] => [Bool(f(a.bool(), device))],
         [bool_zeros bool_ones bool_empty] => [Bool(f(a.shape(), device, a.out()))],
         [bool_into_int] => [Int(f(a.bool(), a.out()))],
@@ -129,12 +126,11 @@ pub fn call<B: Backend>(method: &str, a: &mut Args<Tensor<B>>) -> Vec<Tensor<B>>
         [bool_select] => [Bool(f(a.bool(), a.size(), a.int()))],
         [bool_select_or] => [Bool(f(a.bool(), a.size(), a.int(), a.bool()))],
 
-        [quantize] => [Quantized(f(a.float(), &a.scheme(), QuantizationParametersPrimitive { scales: a.float() }))],
+        [quantize] => [Quantized(f(a.float(), &a.scheme(), version::scales::<B>(a.float())))],
         [quantize_dynamic] => [Quantized(f(a.float(), &a.scheme()))],
         [dequantize] => [Float(f(a.q(), a.out()))],
         [q_from_data] => [Quantized(f(wait(B::q_into_data(a.q())), device))],
         [q_into_data] => [Tensor::load(wait(f(a.q())))],
-        [q_device] => [flag(f(&a.q()) == *device)],
         [q_to_device] => [Quantized(f(a.q(), device))],
         [q_set_require_grad] => [Quantized(f(a.q(), a.flag()))],
         [q_is_require_grad] => [flag(f(&a.q()))],
@@ -195,14 +191,6 @@ pub fn call<B: Backend>(method: &str, a: &mut Args<Tensor<B>>) -> Vec<Tensor<B>>
         },
         [avg_pool1d_backward] => [Float(f(a.float(), a.float(), a.only(), a.only(), a.only(), a.flag(), a.flag()))],
         [avg_pool2d_backward] => [Float(f(a.float(), a.float(), a.array(), a.array(), a.array(), a.flag(), a.flag()))],
-        [max_pool1d_with_indices] => {
-            let pooled = f(a.float(), a.only(), a.only(), a.only(), a.only(), a.flag());
-            with_indices((pooled.output, pooled.indices))
-        },
-        [max_pool2d_with_indices] => {
-            let pooled = f(a.float(), a.array(), a.array(), a.array(), a.array(), a.flag());
-            with_indices((pooled.output, pooled.indices))
-        },
         [max_pool1d_with_indices_backward]
             => [Float(f(a.float(), a.only(), a.only(), a.only(), a.only(), a.flag(), a.float(), a.int()).x_grad)],
         [max_pool2d_with_indices_backward]
@@ -210,9 +198,7 @@ pub fn call<B: Backend>(method: &str, a: &mut Args<Tensor<B>>) -> Vec<Tensor<B>>
         [interpolate_backward] => [Float(f(a.float(), a.float(), a.array(), a.interpolation()))],
         [has_ctc_loss_backward] => [flag(f())],
         [ctc_loss_backward] => [Float(f(a.float(), a.int(), a.int(), a.int(), a.float(), a.size()))],
-        [rfft] => <[_; 2]>::from(f(a.float(), a.size(), a.optional(Args::size))).map(Float),
-        [irfft] => [Float(f(a.float(), a.float(), a.size(), a.optional(Args::size)))],
-        _ => call_differentiable(method, a)
+        _ => version::call(method, a)
     }
 }
 
@@ -245,9 +231,7 @@ pub fn call_differentiable<B: Backend>(method: &str, a: &mut Args<Tensor<B>>) ->
         [float_mask_where] => [f(a.float(), a.bool(), a.float())],
         [float_mask_fill] => [f(a.float(), a.bool(), a.scalar())],
         [float_gather] => [f(a.size(), a.float(), a.int())],
-        [float_scatter_add] => [f(a.size(), a.float(), a.int(), a.float())],
         [float_select] => [f(a.float(), a.size(), a.int())],
-        [float_select_add] => [f(a.float(), a.size(), a.int(), a.float())],
         [float_scatter_nd] => [f(a.float(), a.int(), a.float(), UPDATES[a.size()])],
         [float_grid_sample_2d] => [f(a.float(), a.float(), a.sampling())],
         [linear] => [f(a.float(), a.float(), a.maybe())],
@@ -265,7 +249,7 @@ pub fn call_differentiable<B: Backend>(method: &str, a: &mut Args<Tensor<B>>) ->
         [interpolate] => [f(a.float(), a.array(), a.interpolation())],
         [attention] => [f(a.float(), a.float(), a.float(), a.optional(Args::bool), a.maybe(), a.attention())],
         [ctc_loss] => [f(a.float(), a.int(), a.int(), a.int(), a.size())],
-        _ => panic!("no way to call {method}")
+        _ => vec![version::call_differentiable(method, a)]
     };
     outputs.into_iter().map(Float).collect()
 }

@@ -8,6 +8,7 @@ use burn_backend::{DType, Scalar, Shape, Slice, TensorData};
 use serde::{Deserialize, Serialize};
 
 use crate::array::{Array, Num};
+use crate::version;
 
 /// Steps in order. Its results are those of its reads.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -60,7 +61,7 @@ pub enum Arg<T> {
     Slices(Vec<Slice>),
     Number(Num),
     Flag(bool),
-    DType(DType),
+    DType(#[serde(with = "crate::wire::dtype")] DType),
     Distribution(burn_backend::Distribution),
 }
 
@@ -177,7 +178,7 @@ impl<T> Args<T> {
 
 impl Step {
     pub fn float_input(&self) -> Option<&TensorData> {
-        if let Step::Input(data, _) = self { data.dtype.is_float().then_some(data) } else { None }
+        if let Step::Input(data, _) = self { version::dtype(data).is_float().then_some(data) } else { None }
     }
 
     /// The tensors that the step names.

@@ -35,7 +35,11 @@ pub fn print(sweep: &Sweep, verdicts: &[(&Case, Option<String>)]) {
     for (case, mismatch) in verdicts {
         if let Some(mismatch) = mismatch {
             let Sweep { seed, trials, .. } = sweep;
-            println!("\nMISMATCH in {0} (cargo xtask conformance {0} --seed {seed} --trials {trials})", case.name);
+            let release = if sweep.burn_0_22 { " --burn-0.22" } else { "" };
+            println!(
+                "\nMISMATCH in {0} (cargo xtask conformance {0} --seed {seed} --trials {trials}{release})",
+                case.name
+            );
             println!("  smallest program found:\n{mismatch}");
         }
     }

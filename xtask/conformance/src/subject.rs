@@ -4,12 +4,12 @@ use burn_autodiff::Autodiff;
 use burn_backend::ops::FloatTensorOps;
 use burn_backend::tensor::FloatTensor;
 use burn_backend::{AutodiffBackend, Backend, Slice, TensorData, TensorMetadata};
-use himada_burn::HimadaBackend;
 
 use crate::array::{Array, Num, resized};
 use crate::methods::{call, call_differentiable};
 use crate::program::{Arg, Args, Form, Program, Step, weight};
 use crate::tensor::Tensor;
+use crate::version::{self, HimadaBackend};
 
 type Subject = HimadaBackend;
 type Training = Autodiff<Subject>;
@@ -85,7 +85,7 @@ fn interpret<B: Backend>(
 
 /// A tensor with the values of `data`, in the given form.
 fn load(data: &TensorData, form: &Form) -> Tensor<Subject> {
-    let (dtype, shape) = (data.dtype, data.shape.to_vec());
+    let (dtype, shape) = (version::dtype(data), version::shape(data).to_vec());
     let kind = if dtype.is_float() {
         "float"
     } else if dtype.is_bool() {

@@ -5,11 +5,12 @@ use burn_backend::ops::{
     GridSamplePaddingMode, InterpolateMode, InterpolateOptions,
 };
 use burn_backend::quantization::QuantScheme;
-use burn_backend::tensor::{BoolTensor, FloatTensor, IndexingUpdateOp, IntTensor, QuantizedTensor};
+use burn_backend::tensor::{BoolTensor, FloatTensor, IntTensor, QuantizedTensor};
 use burn_backend::{Backend, DType, ExecutionError, FloatDType, TensorData, TensorPrimitive};
 use burn_std::reader::read_sync;
 
 use crate::program::Args;
+use crate::version::{self, IndexingUpdateOp};
 
 /// Cases name a mode by its position in one of these lists.
 pub const INTERPOLATIONS: [InterpolateMode; 4] =
@@ -33,7 +34,7 @@ pub enum Tensor<B: Backend> {
 impl<B: Backend> Tensor<B> {
     pub fn load(data: TensorData) -> Self {
         let device = Default::default();
-        match data.dtype {
+        match version::dtype(&data) {
             DType::QFloat(_) => Self::Quantized(B::q_from_data(data, &device)),
             DType::Bool(_) => Self::Bool(B::bool_from_data(data, &device)),
             dtype if dtype.is_float() => Self::Float(B::float_from_data(data, &device)),
@@ -107,7 +108,7 @@ impl<T> Args<T> {
     }
 
     pub fn transposed<const N: usize>(&mut self) -> ConvTransposeOptions<N> {
-        let ConvOptions { stride, padding, dilation, groups } = self.conv();
+        let (stride, padding, dilation, groups) = (self.array(), self.array(), self.array(), self.size());
         ConvTransposeOptions::new(stride, padding, self.array(), dilation, groups)
     }
 
@@ -120,7 +121,7 @@ impl<T> Args<T> {
     }
 
     pub fn sampling(&mut self) -> GridSampleOptions {
-        let InterpolateOptions { mode, align_corners } = self.interpolation();
+        let (mode, align_corners) = (INTERPOLATIONS[self.size()].clone(), self.flag());
         GridSampleOptions { mode, align_corners, padding_mode: PADDINGS[self.size()] }
     }
 

@@ -1,26 +1,22 @@
 //! One child process for each combination of settings, because a process fixes its settings at first use.
 //!
-//! A worker reads programs from its standard input and writes their results to its standard output.
 //! A panic or a crash is a result like any other.
 
+use std::ffi::OsString;
 use std::fmt;
-use std::io::{BufReader, Write, stdin, stdout};
-use std::panic::catch_unwind;
+use std::io::{BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result};
 use bincode::config::standard;
 use bincode::serde::{decode_from_std_read, encode_to_vec};
-use burn_backend::TensorData;
 use himada_core::Isa;
 
 use crate::program::Program;
+use crate::wire::Outcome;
 
 /// One thread, as many as a small machine has, and more than it has.
 pub const THREADS: [usize; 3] = [1, 2, 16];
-
-/// A program's results, or why there are none.
-pub type Outcome = Result<Vec<TensorData>, String>;
 
 /// The values of the `HIMADA_*` variables in one worker.
 #[derive(Clone, Copy)]
@@ -71,9 +67,8 @@ impl Worker {
 pub struct Workers(Vec<Worker>);
 
 impl Workers {
-    /// Starts this executable as each worker, under the command `runner` if that has any words.
-    pub fn start(runner: &[String]) -> Result<Self> {
-        let words: Vec<_> = runner.iter().map(Into::into).chain([std::env::current_exe()?.into_os_string()]).collect();
+    /// Starts the command `words` as each worker.
+    pub fn start(words: &[OsString]) -> Result<Self> {
         let start = |settings: Settings| {
             let mut command = Command::new(&words[0]);
             command.args(&words[1..]).arg("--worker").envs(settings.variables());
@@ -111,23 +106,4 @@ impl Workers {
         }
         Ok(())
     }
-}
-
-/// The life of a worker.
-pub fn serve() -> Result<()> {
-    while let Ok(program) = decode_from_std_read::<Program, _, _>(&mut stdin().lock(), standard()) {
-        let outcome: Outcome = catching(|| crate::subject::run(&program));
-        let mut replies = stdout().lock();
-        replies.write_all(&encode_to_vec(outcome, standard())?)?;
-        replies.flush()?;
-    }
-    Ok(())
-}
-
-/// Turns a panic into its message.
-pub fn catching<T>(work: impl FnOnce() -> T) -> Result<T, String> {
-    catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|payload| {
-        let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-        format!("panicked: {}", message.unwrap_or("without a message"))
-    })
 }

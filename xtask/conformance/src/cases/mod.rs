@@ -177,7 +177,7 @@ impl Case {
     }
 
     /// The `index`th trial, which depends on nothing but the arguments and the case's name.
-    pub fn draw(&self, seed: u64, index: usize, budget: usize) -> Trial {
+    pub fn draw(&self, seed: u64, index: usize, budget: usize, burn_0_22: bool) -> Trial {
         let mut hasher = DefaultHasher::new();
         (seed, &self.name, index, budget).hash(&mut hasher);
         let trial = Trial {
@@ -187,6 +187,7 @@ impl Case {
         };
         let dtype = self.dtypes[index % self.dtypes.len()];
         let mut draw = Draw::new(hasher.finish(), &self.method, dtype, budget, trial);
+        draw.burn_0_22 = burn_0_22;
         (self.draw)(&mut draw);
         if self.differentiate {
             draw.trial.tolerance = Some(Share(if dtype == DType::F64 { 1e-6 } else { 1e-4 }));

@@ -193,9 +193,9 @@ fn planes(g: &mut Draw) -> (usize, usize, usize) {
 pub fn pool(g: &mut Draw) {
     let (batch, channels, area) = planes(g);
     let window = Window::draw(g, area);
-    // Rounding up can add a window that holds no element, and so has no index and no gradient.
+    // Rounding up can add a window that holds no element, and so has no index and no gradient. Burn 0.22 drops it.
     let starts_inside = |(i, size): (usize, usize)| (size - 1) * window.stride[i] < window.padding[i] + window.input[i];
-    let may_be_empty = g.is("avg") && !g.smooth();
+    let may_be_empty = g.is("avg") && !g.smooth() && !g.burn_0_22;
     let ceil = g.one_in(2) && (may_be_empty || window.output(true).into_iter().enumerate().all(starts_inside));
     let y = with_lead(batch, channels, &window.output(ceil));
     let x = g.input(&with_lead(batch, channels, &window.input), if g.is("max") { Ties } else { Moderate });
