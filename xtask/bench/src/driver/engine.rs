@@ -38,6 +38,10 @@ pub enum Engine {
     NdArray,
     PyTorch,
     Onnx,
+    #[value(name = "himada-0.22")]
+    Himada22,
+    #[value(name = "flex-0.22")]
+    Flex22,
 }
 
 impl Engine {
@@ -48,6 +52,8 @@ impl Engine {
             Self::NdArray => "NdArray",
             Self::PyTorch => "PyTorch",
             Self::Onnx => "ONNX Runtime",
+            Self::Himada22 => "Himada 0.22",
+            Self::Flex22 => "Flex 0.22",
         }
     }
 
@@ -63,6 +69,17 @@ impl Engine {
             (Self::Flex, Suite::Models) => Some("bench-flex"),
             (Self::Flex, Suite::Ops) => Some("ops-flex"),
             (Self::NdArray, Suite::Models) => Some("bench-ndarray"),
+            (Self::Himada22, Suite::Models) => Some("bench-himada-0_22"),
+            (Self::Flex22, Suite::Models) => Some("bench-flex-0_22"),
+            _ => None,
+        }
+    }
+
+    /// The manifest of a worker on Burn 0.22, which is outside this workspace.
+    fn manifest(self) -> Option<&'static str> {
+        match self {
+            Self::Himada22 => Some("../../burn-0.22/bench/Cargo.toml"),
+            Self::Flex22 => Some("flex-0.22/Cargo.toml"),
             _ => None,
         }
     }
@@ -100,27 +117,21 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    /// Builds the workers of `engines`, or of all engines that can run if none is named, and returns the engines.
+    /// Builds the workers of `engines`, and returns the engines. If none is named, they are all that can run without
+    /// a build of Burn 0.22.
     pub fn prepare(&self, mut engines: Vec<Engine>, suite: Suite) -> Result<Vec<Engine>> {
         let can_run =
             |engine: &Engine| engine.example(suite).or(self.python.as_ref().and(engine.runtime(suite))).is_some();
         ensure!(
             engines.iter().all(can_run),
-            "PyTorch and ONNX Runtime need --python, and NdArray and ONNX Runtime time no ops"
+            "PyTorch and ONNX Runtime need --python, and only Himada, Flex and PyTorch time ops"
         );
         if engines.is_empty() {
             engines = Engine::value_variants().iter().copied().filter(can_run).collect();
+            engines.retain(|engine| engine.manifest().is_none());
         }
-        let examples: Vec<_> = engines.iter().filter_map(|engine| engine.example(suite)).collect();
-        if self.workers.is_empty() && !examples.is_empty() {
-            let status = Command::new(env!("CARGO"))
-                .current_dir(HOME)
-                .args(["build", "--release", "--features", "himada-bench-worker/ndarray-simd"])
-                .args(PACKAGES.iter().flat_map(|package| ["--package", package]))
-                .args(examples.iter().flat_map(|example| ["--example", example]))
-                .status()
-                .context("cannot start cargo")?;
-            ensure!(status.success(), "the workers did not build");
+        if self.workers.is_empty() {
+            build(&engines, suite)?;
         }
         Ok(engines)
     }
@@ -149,4 +160,30 @@ impl Launcher {
             folders.iter().map(|folder| folder.join(example).with_extension(std::env::consts::EXE_EXTENSION));
         paths.find(|path| path.exists()).with_context(|| format!("{example} is in none of {folders:?}"))
     }
+}
+
+/// Builds the workers of the Burn backends among `engines`, into the folder of this executable.
+fn build(engines: &[Engine], suite: Suite) -> Result<()> {
+    let executable = std::env::current_exe()?;
+    let target = executable.ancestors().nth(2).context("this executable is not in a target folder")?;
+    let cargo = |arguments: &[&str]| {
+        let mut command = Command::new(env!("CARGO"));
+        command.current_dir(HOME).args(["build", "--release", "--target-dir"]).arg(target).args(arguments);
+        ensure!(command.status().context("cannot start cargo")?.success(), "the workers did not build");
+        Ok(())
+    };
+    let mut own = Vec::new();
+    for engine in engines {
+        match (engine.example(suite), engine.manifest()) {
+            (Some(example), Some(manifest)) => cargo(&["--manifest-path", manifest, "--example", example])?,
+            (Some(example), None) => own.extend(["--example", example]),
+            (None, _) => {}
+        }
+    }
+    if !own.is_empty() {
+        own.extend(PACKAGES.iter().flat_map(|package| ["--package", package]));
+        own.extend(["--features", "himada-bench-worker/ndarray-simd"]);
+        cargo(&own)?;
+    }
+    Ok(())
 }

@@ -33,7 +33,7 @@ struct Options {
     /// List the cases and stop.
     #[arg(long)]
     list: bool,
-    /// The engines to time; ratios are to the first. By default, all that can run.
+    /// The engines to time; ratios are to the first. By default, all that can run but those on Burn 0.22.
     #[arg(long, value_delimiter = ',')]
     engines: Vec<Engine>,
     #[command(flatten)]

@@ -6,33 +6,11 @@ use burn::nn::conv::{Conv1d, Conv1dConfig, Conv2d, Conv2dConfig, ConvTranspose2d
 use burn::nn::pool::{MaxPool2d, MaxPool2dConfig};
 use burn::nn::{self, PaddingConfig1d, PaddingConfig2d};
 use burn::prelude::*;
-use burn::tensor::TensorPrimitive;
 use burn::tensor::module::{adaptive_avg_pool1d, adaptive_avg_pool2d};
-use burn::tensor::{TensorMetadata, ops::FloatTensor};
 use himada_bench::Layer;
 
 use crate::layers::{Encoder, GatedFeedForward, RotaryAttention};
-
-/// A float tensor whose rank is known only at run time.
-#[derive(Clone)]
-pub struct Value<B: Backend>(pub FloatTensor<B>);
-
-impl<B: Backend> Value<B> {
-    pub fn rank(&self) -> usize {
-        self.0.rank()
-    }
-
-    pub fn ranked<const D: usize>(self) -> Tensor<B, D> {
-        assert_eq!(self.rank(), D);
-        Tensor::from_primitive(TensorPrimitive::Float(self.0))
-    }
-}
-
-impl<B: Backend, const D: usize> From<Tensor<B, D>> for Value<B> {
-    fn from(tensor: Tensor<B, D>) -> Self {
-        Self(tensor.into_primitive().tensor())
-    }
-}
+use crate::version::Value;
 
 /// A model's input.
 #[derive(Clone)]
@@ -155,7 +133,7 @@ impl<B: Backend> Network<B> {
         for layer in layers {
             top = match layer {
                 Layer::Embedding { .. } => top,
-                Layer::Relu => Value(B::relu(top.0)),
+                Layer::Relu => top.relu(),
                 Layer::GlobalMean if top.rank() == 3 => adaptive_avg_pool1d(top.ranked(), 1).flatten::<2>(1, 2).into(),
                 Layer::GlobalMean => adaptive_avg_pool2d(top.ranked(), [1, 1]).flatten::<2>(1, 3).into(),
                 Layer::Fork => {
@@ -163,7 +141,7 @@ impl<B: Backend> Network<B> {
                     top
                 }
                 Layer::Swap => std::mem::replace(below.last_mut().expect("a fork comes first"), top),
-                Layer::Add => Value(B::float_add(top.0, pop(&mut below).0)),
+                Layer::Add => top.plus(pop(&mut below)),
                 Layer::Concat => Tensor::<B, 4>::cat(vec![pop(&mut below).ranked(), top.ranked()], 1).into(),
                 _ => parts.next().expect("every other layer has a part").forward(top),
             };

@@ -4,17 +4,16 @@
 
 use std::hint::black_box;
 
-use burn::backend::Autodiff;
-use burn::module::{AutodiffModule, ModuleMapper, ModuleVisitor, Param};
+use burn::module::{ModuleMapper, ModuleVisitor, Param};
 use burn::nn::loss::CrossEntropyLossConfig;
-use burn::optim::{AdamWConfig, GradientsParams, Optimizer};
+use burn::optim::{AdamWConfig, GradientsParams};
 use burn::prelude::*;
-use burn::tensor::TensorMetadata;
 use himada_bench::{Case, Loaded};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::network::{Batch, Network, Value};
+use crate::network::{Batch, Network};
+use crate::version::*;
 
 const LEARNING_RATE: f64 = 1e-3;
 
@@ -26,7 +25,7 @@ const COMPARED_OUTPUTS: usize = 256;
 
 /// Builds `case` and runs its first steps. Returns the next step, and what the first ones gave.
 pub fn load<B: Backend>(case: &Case) -> (Box<dyn FnMut()>, Loaded) {
-    let device = Default::default();
+    let device = training_device::<B>();
     let mut rng = StdRng::seed_from_u64(0);
     let network = Network::<Autodiff<B>>::new(&case.layers, &device);
     let network = network.map(&mut SeededWeights { rng: &mut rng, in_weights: false });
@@ -57,24 +56,24 @@ pub fn sample(output: TensorData) -> Vec<f32> {
 }
 
 fn inference<B: Backend>(case: &Case, network: Network<B>, rng: &mut StdRng) -> impl FnMut() -> TensorData + use<B> {
-    let (device, case) = (Default::default(), case.clone());
-    let mut batches = std::array::from_fn::<_, BATCHES, _>(|_| batch::<B>(&case, rng)).into_iter().cycle();
+    let (device, case) = (inference_device::<B>(), case.clone());
+    let mut batches = std::array::from_fn::<_, BATCHES, _>(|_| batch::<B>(&case, rng, &device)).into_iter().cycle();
     move || {
         let output = network.forward(&case.layers, batches.next().expect("a cycle has no end"));
-        assert_eq!(output.0.shape()[..], case.output[..]);
         let data = if output.rank() == 2 { output.ranked::<2>().into_data() } else { output.ranked::<3>().into_data() };
-        B::sync(&device).expect("the step's work succeeds");
+        assert_eq!(shape(&data), &case.output[..]);
+        sync::<B>(&device);
         data
     }
 }
 
 fn training<B: Backend>(case: &Case, network: Network<Autodiff<B>>, rng: &mut StdRng) -> impl FnMut() -> f32 + use<B> {
-    let (device, case) = (Default::default(), case.clone());
+    let (device, case) = (training_device::<B>(), case.clone());
     let class_axis = if case.output.len() == 4 { 1 } else { case.output.len() - 1 };
     let classes = case.output[class_axis];
     let rows = case.output.iter().product::<usize>() / classes;
     let examples = std::array::from_fn::<_, BATCHES, _>(|_| {
-        (batch(&case, rng), Tensor::<_, 1, Int>::from_data(integers(&[rows], classes, rng), &device))
+        (batch(&case, rng, &device), Tensor::from_data(integers(&[rows], classes, rng), &device))
     });
     let mut examples = examples.into_iter().cycle();
     let cross_entropy = CrossEntropyLossConfig::new().init(&device);
@@ -92,17 +91,17 @@ fn training<B: Backend>(case: &Case, network: Network<Autodiff<B>>, rng: &mut St
         let loss = cross_entropy.forward(logits, labels);
         let gradients = GradientsParams::from_grads(loss.backward(), &network);
         slot = Some(optimizer.step(LEARNING_RATE, network, gradients));
-        let loss = loss.into_scalar().elem();
-        B::sync(&device).expect("the step's work succeeds");
+        let loss = scalar(loss);
+        sync::<B>(&device);
         loss
     }
 }
 
-fn batch<B: Backend>(case: &Case, rng: &mut StdRng) -> Batch<B> {
-    let (shape, device) = (&case.input.shape, Default::default());
+fn batch<B: Backend>(case: &Case, rng: &mut StdRng, device: &B::Device) -> Batch<B> {
+    let shape = &case.input.shape;
     match case.input.vocabulary {
-        Some(vocabulary) => Batch::Tokens(Tensor::from_data(integers(shape, vocabulary, rng), &device)),
-        None => Batch::Floats(Value(B::float_from_data(floats(shape, 1.0, rng), &device))),
+        Some(vocabulary) => Batch::Tokens(Tensor::from_data(integers(shape, vocabulary, rng), device)),
+        None => Batch::Floats(Value::from_data(floats(shape, 1.0, rng), device)),
     }
 }
 
@@ -135,7 +134,7 @@ impl<B: Backend> ModuleMapper<B> for SeededWeights<'_> {
         let fan_in: usize = if D > 2 { shape[1..].iter().product() } else { shape[0] };
         // Large enough that the input still shows in the output of a deep network.
         let gain = if D == 1 { 0.1 } else { 2.0 };
-        Param::from_data(floats(&shape, gain / (fan_in as f32).sqrt(), self.rng), &Default::default())
+        Param::from_data(floats(&shape, gain / (fan_in as f32).sqrt(), self.rng), &param.lazy_device())
     }
 }
 
