@@ -64,14 +64,7 @@ impl Cross {
         let commands = cpus.iter().map(|&cpu| self.command(cpu)).collect::<Result<Vec<_>>>()?;
         let outcomes = commands.into_iter().map(|mut command| Ok(command.status()?.success()));
         let passed = outcomes.collect::<Result<Vec<_>>>().context("cannot start cargo")?;
-        for (cpu, &passed) in cpus.iter().zip(&passed) {
-            println!(
-                "{:<12}{}",
-                cpu.model().1.trim_end_matches(",check=off"),
-                if passed { "passed" } else { "FAILED" }
-            );
-        }
-        Ok(if passed.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(crate::summarize(cpus.iter().map(|cpu| cpu.model().1.trim_end_matches(",check=off")).zip(passed)))
     }
 
     fn command(&self, cpu: Cpu) -> Result<Command> {
