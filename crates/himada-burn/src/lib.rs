@@ -14,6 +14,12 @@
 //!
 //! This crate only converts and forwards to [`himada_tensor`]. Burn's op traits return no errors, so
 //! an invalid call panics, at that call, with the op's name and the cause. The backend stays usable.
+//!
+//! | Feature | Implements |
+//! |---|---|
+//! | `ir` | `BackendIr`, for burn-router and burn-remote |
+//! | `vision` | The backend traits of burn-vision |
+//! | `distributed` | `DistributedBackend`, for Burn's feature of that name |
 
 mod backend;
 mod convert;

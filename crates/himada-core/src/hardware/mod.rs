@@ -51,6 +51,7 @@ impl Caches {
     }
 
     /// The entry for a level from 1 to 3.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "some systems have no probe"))]
     fn level_mut(&mut self, level: usize) -> Option<&mut Option<Cache>> {
         [&mut self.l1d, &mut self.l2, &mut self.l3].into_iter().nth(level.checked_sub(1)?)
     }
