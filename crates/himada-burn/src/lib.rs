@@ -14,10 +14,18 @@
 //!
 //! This crate only converts and forwards to [`himada_tensor`]. Burn's op traits return no errors, so
 //! an invalid call panics, at that call, with the op's name and the cause. The backend stays usable.
+//!
+//! | Feature | Implements |
+//! |---|---|
+//! | `ir` | `BackendIr`, for burn-router and burn-remote |
+//! | `vision` | The backend traits of burn-vision |
+//! | `distributed` | `DistributedBackend`, for Burn's feature of that name |
 
 mod backend;
 mod convert;
 mod data;
+#[cfg(feature = "distributed")]
+mod distributed;
 mod forward;
 #[cfg(feature = "ir")]
 mod ir;
@@ -25,6 +33,8 @@ mod ops;
 mod scheme;
 mod tensor;
 mod version;
+#[cfg(feature = "vision")]
+mod vision;
 
 pub use backend::{HimadaBackend, HimadaDevice};
 pub use himada_core::{Config, ConfigError, HardwareDNA, Isa, MemoryMode, Peak, PowerMode, config};
