@@ -10,11 +10,11 @@ use super::compile::Compiled;
 use super::frame::Frame;
 use super::machine::CHUNK;
 use super::program::Definition;
-use super::{Fold, Level, Program, ReduceOp, Value, rows};
+use super::{Fold, Level, Program, Source, Value};
 use crate::memory::Buffer;
 use crate::threads::{self, SharedSlice};
 use crate::view::elements_in;
-use crate::{DType, Epilogue, Error, Result};
+use crate::{Epilogue, Result};
 
 /// The block length of a program with many registers: a dozen of them fit in a 32 KiB cache, and
 /// binding a block is still small beside running it.
@@ -25,15 +25,6 @@ const LONG_BLOCK: usize = 4 * SHORT_BLOCK;
 const FETCHED_LEN: usize = 4 * LONG_BLOCK;
 /// How many blocks a reduction adds up one after another, before it starts a new partial result.
 const BLOCKS_PER_PART: usize = 32;
-
-/// Where an input's elements are.
-#[derive(Clone, Copy, Debug)]
-pub enum Source<'a> {
-    /// In storage of their own, aligned for their type.
-    Bytes(&'a [u8]),
-    /// In the output with this number, which overwrites them. Such an input has no pattern.
-    Output(usize),
-}
 
 /// The least common multiple of `a` and `b`, unless it is longer than a block may be.
 fn common_multiple(a: usize, b: usize) -> Option<usize> {
@@ -69,12 +60,12 @@ impl Compiled<'_> {
         let fitting = cache / 2 / self.width / (self.registers.count as usize + 2);
         // Each step costs a call for every block, which outweighs a few misses of L1.
         let least = (SHORT_BLOCK * self.steps.len().max(1)).min(LONG_BLOCK);
-        block_of(unit, fitting.clamp(least, LONG_BLOCK * size_of::<f32>() / self.width.min(size_of::<f32>())))
-            .min(program.len)
+        let most = LONG_BLOCK * (size_of::<f32>() / self.width).max(1);
+        block_of(unit, fitting.clamp(least, most)).min(program.len)
     }
 
     /// Has the inputs with storage of their own fetched ahead, and the outputs too if `with_outputs`.
-    fn fetching(mut self, sources: &[Source], with_outputs: bool) -> Self {
+    pub fn fetching(mut self, sources: &[Source], with_outputs: bool) -> Self {
         let is_wanted = |value: &Value| match self.program.entries[value.index()].definition {
             Definition::Input(input) => matches!(sources.get(input), Some(Source::Bytes(_))),
             _ => with_outputs,
@@ -111,101 +102,7 @@ impl Outputs<'_> {
     }
 }
 
-impl Program {
-    fn check_outputs(&self, outputs: &[Value]) -> Result<()> {
-        let is_missing = |output: &&Value| {
-            let definition = self.entries.get(output.index()).map(|entry| entry.definition);
-            matches!(definition, None | Some(Definition::Input(_) | Definition::Constant(_)))
-        };
-        match outputs.iter().find(is_missing) {
-            Some(output) => Err(Error::Invalid(format!("{output:?} is not a value that the program computes"))),
-            None => Ok(()),
-        }
-    }
-
-    fn check_sources(&self, sources: &[Source], outputs: &[Value]) -> Result<()> {
-        if sources.len() != self.inputs.len() {
-            return Err(Error::shapes(&[self.inputs.len()], &[sources.len()], "each input needs a source"));
-        }
-        for (source, (value, pattern)) in sources.iter().zip(&self.inputs) {
-            let entry = &self.entries[value.index()];
-            let len = self.len_at(entry.level);
-            match (*source, pattern) {
-                (Source::Bytes(bytes), Some(pattern)) => pattern.check(len, elements_in(bytes, entry.dtype)?)?,
-                (Source::Bytes(bytes), None) => {
-                    let found = elements_in(bytes, entry.dtype)?;
-                    if found < len {
-                        return Err(Error::OutOfBounds { element: len as i128 - 1, len: found });
-                    }
-                }
-                (Source::Output(output), _) => {
-                    let output = outputs.get(output).map(|output| &self.entries[output.index()]);
-                    let fits = output
-                        .is_some_and(|output| (output.level, output.dtype.size()) == (entry.level, entry.dtype.size()));
-                    if !fits || pattern.is_some() {
-                        return Err(Error::Invalid(format!("input {value:?} does not line up with its output")));
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Runs the program with one source for each input, and writes each of `outputs` to its bytes.
-    pub fn run(&self, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) -> Result<()> {
-        let values: SmallVec<[Value; 4]> = outputs.iter().map(|&(value, _)| value).collect();
-        self.check_outputs(&values)?;
-        self.check_sources(sources, &values)?;
-        for (value, bytes) in &*outputs {
-            let entry = &self.entries[value.index()];
-            let (len, found) = (self.len_at(entry.level), elements_in(bytes, entry.dtype)?);
-            if found != len {
-                return Err(Error::shapes(&[len], &[found], "an output has one element for each of its value's"));
-            }
-        }
-        if self.run_factored(sources, outputs)? { Ok(()) } else { self.run_plainly(sources, outputs) }
-    }
-
-    /// Runs every op as it is written, with sources and outputs that have been checked.
-    pub(super) fn run_plainly(&self, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) -> Result<()> {
-        let values: SmallVec<[Value; 4]> = outputs.iter().map(|&(value, _)| value).collect();
-        if let [(output, out)] = outputs
-            && let Some((op, len, input)) = self.long_rows(*output, sources)
-        {
-            return rows::reduce_long(op, len, input, bytemuck::cast_slice_mut(out));
-        }
-        let compiled = Compiled::new(self, sources, &values)?.fetching(sources, true);
-        match self.fold {
-            _ if self.len == 0 => {}
-            Some(fold) if compiled.accumulates => return run_accumulating(&compiled, fold, sources, outputs),
-            _ => run_blocks(&compiled, sources, outputs),
-        }
-        Ok(())
-    }
-
-    /// The op, the length of a row and the elements, if `output` reduces long f32 rows just as they are stored.
-    fn long_rows<'a>(&self, output: Value, sources: &[Source<'a>]) -> Option<(ReduceOp, usize, &'a [f32])> {
-        let (entry, fold) =
-            (&self.entries[output.index()], self.fold.filter(|fold| !fold.is_local() && fold.columns == 1)?);
-        let (Definition::Reduce(op), DType::F32) = (entry.definition, entry.dtype) else { return None };
-        let Definition::Input(input) = self.entries[entry.operands()[0].index()].definition else { return None };
-        let (Source::Bytes(bytes), None) = (sources[input], self.pattern(input)) else { return None };
-        (op != ReduceOp::Prod).then(|| (op, fold.rows, &bytemuck::cast_slice(bytes)[..self.len]))
-    }
-
-    /// The program as the epilogue of a kernel whose result is `Source::Output(0)`, which `output` replaces.
-    pub fn epilogue<'a>(&'a self, sources: &'a [Source<'a>], output: Value) -> Result<impl Epilogue + 'a> {
-        if self.fold.is_some() {
-            return Err(Error::Invalid("an epilogue cannot reduce".into()));
-        }
-        self.check_outputs(&[output])?;
-        self.check_sources(sources, &[output])?;
-        let compiled = Compiled::new(self, sources, &[output])?.fetching(sources, false);
-        Ok(InPlace { block: compiled.block_len().max(1), compiled, sources, output })
-    }
-}
-
-fn run_blocks(compiled: &Compiled, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) {
+pub(super) fn run_blocks(compiled: &Compiled, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) {
     let (len, block) = (compiled.program.len, compiled.block_len());
     let outputs = Outputs(outputs.iter_mut().map(|(value, bytes)| (*value, SharedSlice::new(bytes))).collect());
     threads::for_ranges(len.div_ceil(block), compiled.total_cost(), &|blocks| {
@@ -217,7 +114,7 @@ fn run_blocks(compiled: &Compiled, sources: &[Source], outputs: &mut [(Value, &m
 
 /// Runs a program whose groups are too long for a block. Each group is cut into parts of rows and
 /// strips of columns; each of those gives partial results, which further programs combine.
-fn run_accumulating(
+pub(super) fn run_accumulating(
     compiled: &Compiled,
     fold: Fold,
     sources: &[Source],
@@ -279,6 +176,11 @@ fn run_accumulating(
         }
     }
     Ok(())
+}
+
+/// The epilogue that replaces each element by the `output` of a checked program.
+pub(super) fn in_place<'a>(compiled: Compiled<'a>, sources: &'a [Source<'a>], output: Value) -> impl Epilogue + 'a {
+    InPlace { block: compiled.block_len().max(1), compiled, sources, output }
 }
 
 struct InPlace<'a> {

@@ -39,12 +39,13 @@ mod op;
 mod pattern;
 mod program;
 mod rows;
+mod run;
 
 pub(crate) use cast::cast;
 pub use fold::Fold;
 pub use generate::{Generator, split_key};
-pub use launch::Source;
 pub use listing::Line;
 pub use op::{BinaryOp, CompareOp, Op, ReduceOp, UnaryOp};
 pub use pattern::Pattern;
 pub use program::{Level, Program, Value};
+pub use run::Source;
