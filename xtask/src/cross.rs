@@ -11,8 +11,8 @@ use clap::{Args, ValueEnum};
 
 const PACKAGES: [&str; 3] = ["himada-core", "himada-kernels", "himada-tensor"];
 
-/// Tests with this in their name start their own binary again, which would leave the emulator.
-const RESTARTING_TESTS: &str = "every_tier";
+/// Tests with one of these in their name start their own binary again, which would leave the emulator.
+const RESTARTING_TESTS: [&str; 2] = ["every_tier", "restarted::"];
 
 /// An emulated CPU.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -87,7 +87,7 @@ impl Cross {
                 cargo.env("RUSTC", std::path::absolute(toolchain.join("bin/rustc"))?);
             }
         }
-        cargo.args(["--", "--skip", RESTARTING_TESTS]).args(&self.arguments);
+        cargo.arg("--").args(RESTARTING_TESTS.iter().flat_map(|name| ["--skip", name])).args(&self.arguments);
         Ok(cargo)
     }
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use burn_backend::TensorData;
+use himada_core::Isa;
 
 use crate::array::{Array, Num};
 use crate::cases::Case;
@@ -19,6 +20,7 @@ const SHRINK_ATTEMPTS: usize = 60;
 pub struct Sweep {
     pub seed: u64,
     pub trials: usize,
+    pub tiers: Vec<Isa>,
     /// Whether to corrupt one element of long results, to show that the checks can fail.
     pub plant: bool,
     /// Whether the workers are on Burn 0.22.

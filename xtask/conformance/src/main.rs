@@ -27,6 +27,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
+use himada_core::Isa;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::cases::Case;
@@ -49,6 +50,9 @@ struct Options {
     /// Random programs for each op.
     #[arg(long, default_value_t = 44, value_parser = clap::value_parser!(u16).range(1..))]
     trials: u16,
+    /// The tiers to run [default: all that this CPU has].
+    #[arg(long, value_delimiter = ',', value_parser = tier)]
+    isa: Vec<Isa>,
     /// A command to run Himada's processes under, such as "valgrind -q --error-exitcode=1".
     #[arg(long, value_delimiter = ' ')]
     runner: Vec<String>,
@@ -60,6 +64,11 @@ struct Options {
     plant: bool,
     #[arg(long, hide = true)]
     worker: bool,
+}
+
+fn tier(name: &str) -> Result<Isa> {
+    let names = || Isa::available().map(Isa::name).collect::<Vec<_>>().join(", ");
+    Isa::available().find(|isa| isa.name() == name).with_context(|| format!("this CPU runs {}", names()))
 }
 
 fn main() -> Result<()> {
@@ -77,8 +86,9 @@ fn main() -> Result<()> {
 
     let worker = if options.burn_0_22 { build_0_22_worker()? } else { std::env::current_exe()? };
     let command: Vec<_> = options.runner.iter().map(Into::into).chain([worker.into_os_string()]).collect();
-    let sweep =
-        Sweep { seed: options.seed, trials: options.trials.into(), plant: options.plant, burn_0_22: options.burn_0_22 };
+    let Options { seed, trials, isa, plant, burn_0_22, .. } = options;
+    let tiers = if isa.is_empty() { Isa::available().collect() } else { isa };
+    let sweep = Sweep { seed, trials: trials.into(), tiers, plant, burn_0_22 };
     let verdicts: Vec<_> = cases.iter().zip(check_all(&sweep, &cases, &command)?).collect();
     report::print(&sweep, &verdicts);
     let failed = verdicts.iter().filter(|(_, mismatch)| mismatch.is_some()).count();
@@ -103,7 +113,7 @@ fn check_all(sweep: &Sweep, cases: &[Case], command: &[OsString]) -> Result<Vec<
     let progress = ProgressBar::new(cases.len() as u64).with_style(style);
     let next = AtomicUsize::new(0);
     let job = || -> Result<Vec<_>> {
-        let (mut workers, mut verdicts) = (Workers::start(command)?, vec![]);
+        let (mut workers, mut verdicts) = (Workers::start(command, &sweep.tiers)?, vec![]);
         // The last cases are the slowest, so they start first.
         while let Some(at) = cases.len().checked_sub(1 + next.fetch_add(1, Ordering::Relaxed)) {
             progress.set_message(cases[at].name.clone());

@@ -26,11 +26,16 @@ pub fn print(sweep: &Sweep, verdicts: &[(&Case, Option<String>)]) {
         println!("{family:<14}{:>7}{trials:>8}{mismatches:>12}", rows.len());
     }
 
-    let tiers = |available| {
-        Isa::ALL.into_iter().filter(|isa| isa.is_available() == available).map(Isa::name).collect::<Vec<_>>().join(", ")
+    let tiers = |ran| {
+        Isa::ALL
+            .into_iter()
+            .filter(|isa| sweep.tiers.contains(isa) == ran)
+            .map(Isa::name)
+            .collect::<Vec<_>>()
+            .join(", ")
     };
     println!("\nSeed {}. Each trial ran with {THREADS:?} threads, fusion on and off, on: {}.", sweep.seed, tiers(true));
-    println!("Not run, as this CPU lacks them: {}.", tiers(false));
+    println!("Not run: {}.", tiers(false));
 
     for (case, mismatch) in verdicts {
         if let Some(mismatch) = mismatch {

@@ -27,9 +27,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Every combination that this machine can run.
-    pub fn all() -> Vec<Self> {
-        let modes = Isa::available().flat_map(|isa| [(isa, false), (isa, true)]);
+    /// Every combination with one of `tiers`.
+    fn all(tiers: &[Isa]) -> Vec<Self> {
+        let modes = tiers.iter().flat_map(|&isa| [(isa, false), (isa, true)]);
         modes.flat_map(|(isa, fusion)| THREADS.map(|threads| Self { isa, fusion, threads })).collect()
     }
 
@@ -68,14 +68,14 @@ pub struct Workers(Vec<Worker>);
 
 impl Workers {
     /// Starts the command `words` as each worker.
-    pub fn start(words: &[OsString]) -> Result<Self> {
+    pub fn start(words: &[OsString], tiers: &[Isa]) -> Result<Self> {
         let start = |settings: Settings| {
             let mut command = Command::new(&words[0]);
             command.args(&words[1..]).arg("--worker").envs(settings.variables());
             command.stdin(Stdio::piped()).stdout(Stdio::piped());
             Worker::start(settings, command)
         };
-        Settings::all().into_iter().map(start).collect::<Result<_>>().map(Self)
+        Settings::all(tiers).into_iter().map(start).collect::<Result<_>>().map(Self)
     }
 
     /// Runs `program` in every worker, and replaces those that it kills.

@@ -9,7 +9,7 @@ use crate::common::{offset_of, random_layout};
 
 fn rounded(kind: PrecisionKind, value: f64) -> f64 {
     match kind {
-        PrecisionKind::F16 => f16::from_f64(value).to_f64(),
+        PrecisionKind::F16 => value.cast::<f16>().to_f64(),
         PrecisionKind::Bf16 => value.cast::<bf16>().to_f64(),
         PrecisionKind::Tf32 if value != 0.0 => {
             let unit = (value.abs().log2().floor() - 10.0).exp2();

@@ -1,4 +1,4 @@
-//! Measured dispatch. Choices belong to the process, so each test runs in one of its own, with a folder of its own.
+//! Choices belong to the process, so each test runs in one of its own, with a folder of its own.
 
 use std::path::Path;
 use std::process::Command;

@@ -1,0 +1,3 @@
+//! Measured dispatch.
+
+mod restarted;
