@@ -29,7 +29,7 @@ WARM_UP_STEPS = 3
 ADAMW: dict[str, Any] = {"lr": 1e-3, "eps": 1e-5, "weight_decay": 1e-4}
 
 # How long each way to run a model is tried.
-TRIAL_SECONDS = 0.2
+TRIAL_SECONDS = 0.5
 
 
 def batch(case: Case) -> Tensor:
@@ -76,7 +76,7 @@ def fastest_pytorch_step(case: Case) -> Step:
     def trial(way: dict[str, bool]) -> float:
         step = pytorch_step(case, **way)
         step()
-        return min(step_times(step, TRIAL_SECONDS, at_least=2))
+        return min(step_times(step, TRIAL_SECONDS, at_least=4))
 
     # The winner is built again, so that two models never add up in the peak memory.
     return pytorch_step(case, **(min(ways, key=trial) if len(ways) > 1 else ways[0]))

@@ -3,6 +3,7 @@
 //! A step ends with its result read and the backend synchronized, so work that a backend defers is timed too.
 
 use std::hint::black_box;
+use std::iter::repeat_n;
 
 use burn::module::{ModuleMapper, ModuleVisitor, Param};
 use burn::nn::loss::CrossEntropyLossConfig;
@@ -20,6 +21,10 @@ const LEARNING_RATE: f64 = 1e-3;
 /// Steps take turns with this many batches, so that no backend can keep anything from the last step's input.
 const BATCHES: usize = 4;
 
+/// How many losses are compared between backends. They are all of one batch, whose loss falls by as much as the
+/// gradients are right.
+const COMPARED_LOSSES: usize = 3;
+
 /// How many values of an output are compared between backends.
 const COMPARED_OUTPUTS: usize = 256;
 
@@ -36,9 +41,10 @@ pub fn load<B: Backend>(case: &Case) -> (Box<dyn FnMut()>, Loaded) {
         // Backends draw different dropout masks, so there only the network without dropout can be compared.
         let outputs = has_dropout(case).then(|| sample(inference(case, network.valid(), &mut rng)()));
         let mut step = training(case, network, &mut rng);
-        // The later losses depend on the gradients and on the optimizer.
-        let losses = vec![step(), step(), step()];
-        (Box::new(move || _ = black_box(step())), outputs.unwrap_or(losses))
+        // Each update has a length of at most 0.1: after longer ones, one ULP in a deep network's input moves a loss by 0.4%.
+        let rate = LEARNING_RATE.min(0.1 / (parameters.0 as f64).sqrt());
+        let losses = (0..COMPARED_LOSSES).map(|_| step(rate)).collect();
+        (Box::new(move || _ = black_box(step(LEARNING_RATE))), outputs.unwrap_or(losses))
     } else {
         let mut step = inference(case, network.valid(), &mut rng);
         let outputs = sample(step());
@@ -67,7 +73,11 @@ fn inference<B: Backend>(case: &Case, network: Network<B>, rng: &mut StdRng) -> 
     }
 }
 
-fn training<B: Backend>(case: &Case, network: Network<Autodiff<B>>, rng: &mut StdRng) -> impl FnMut() -> f32 + use<B> {
+fn training<B: Backend>(
+    case: &Case,
+    network: Network<Autodiff<B>>,
+    rng: &mut StdRng,
+) -> impl FnMut(f64) -> f32 + use<B> {
     let (device, case) = (training_device::<B>(), case.clone());
     let class_axis = if case.output.len() == 4 { 1 } else { case.output.len() - 1 };
     let classes = case.output[class_axis];
@@ -75,11 +85,11 @@ fn training<B: Backend>(case: &Case, network: Network<Autodiff<B>>, rng: &mut St
     let examples = std::array::from_fn::<_, BATCHES, _>(|_| {
         (batch(&case, rng, &device), Tensor::from_data(integers(&[rows], classes, rng), &device))
     });
-    let mut examples = examples.into_iter().cycle();
+    let mut examples = repeat_n(examples[0].clone(), COMPARED_LOSSES).chain(examples.into_iter().cycle());
     let cross_entropy = CrossEntropyLossConfig::new().init(&device);
     let mut optimizer = AdamWConfig::new().init();
     let mut slot = Some(network);
-    move || {
+    move |rate| {
         let network = slot.take().expect("each step leaves a network");
         let (batch, labels) = examples.next().expect("a cycle has no end");
         let output = network.forward(&case.layers, batch);
@@ -90,7 +100,7 @@ fn training<B: Backend>(case: &Case, network: Network<Autodiff<B>>, rng: &mut St
         };
         let loss = cross_entropy.forward(logits, labels);
         let gradients = GradientsParams::from_grads(loss.backward(), &network);
-        slot = Some(optimizer.step(LEARNING_RATE, network, gradients));
+        slot = Some(optimizer.step(rate, network, gradients));
         let loss = scalar(loss);
         sync::<B>(&device);
         loss
