@@ -2,8 +2,8 @@
 //!
 //! Autodiff scales a gradient by per-channel values, and only then sums it over the batch. In a BatchNorm,
 //! those scalings are most of the pass's arithmetic, and without them four sums are two. A sum may
-//! round differently for it, but may not overflow or underflow where the plain one would not: if there is a
-//! sign of either, the results are thrown away.
+//! round differently for it, and terms below about 1e-28 may underflow. If a sum is not finite, or its factor
+//! could lift an underflow any higher, the results are thrown away.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
