@@ -21,6 +21,7 @@ mod number;
 mod packed;
 pub mod pool;
 pub mod quant;
+pub mod queue;
 pub mod resample;
 mod scratch;
 mod short_dot;

@@ -3,15 +3,21 @@
 //! Touching fresh memory costs a page fault every 4 KiB, many times what filling it does, so freed
 //! buffers wait here for the next request. A buffer's bytes are always initialized, but hold
 //! whatever its last user left.
+//!
+//! A buffer may come back while [queued](crate::queue) launches have yet to use it. Until they have, it is lent
+//! only to later launches, so running ahead takes no more memory than running in step.
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 use std::sync::LazyLock;
 
 use bytemuck::Pod;
 use parking_lot::Mutex;
 
+use crate::queue::line::{Ticket, is_done};
 use crate::{Error, Result};
 
 /// A cache line, and the widest vector.
@@ -32,12 +38,16 @@ fn size_class(bytes: usize) -> (usize, usize) {
     (shift * CLASSES_PER_DOUBLING + steps, ((steps + 1) << shift) * ALIGNMENT)
 }
 
-/// One allocation from the system, with room to align it.
-#[derive(Default)]
+/// One allocation from the system, with room to align it. It is no `Box`, as a queued launch may be writing it.
 struct Allocation {
-    bytes: Box<[u8]>,
+    bytes: NonNull<[u8]>,
     class: usize,
 }
+
+// SAFETY: it owns its bytes, as a `Box` would.
+unsafe impl Send for Allocation {}
+// SAFETY: as above.
+unsafe impl Sync for Allocation {}
 
 impl Allocation {
     fn new(class: usize, capacity: usize) -> Result<Self> {
@@ -45,12 +55,14 @@ impl Allocation {
         let mut bytes =
             bytemuck::try_zeroed_slice_box(capacity + ALIGNMENT).map_err(|()| Error::OutOfMemory(capacity))?;
         advise_huge_pages(&mut bytes);
-        Ok(Self { bytes, class })
+        Ok(Self { bytes: Box::leak(bytes).into(), class })
     }
+}
 
-    #[inline]
-    fn start(&self) -> usize {
-        self.bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: this is the box that `new` leaked, and the pool drops only what the queue is done with.
+        drop(unsafe { Box::from_raw(self.bytes.as_ptr()) });
     }
 }
 
@@ -81,9 +93,17 @@ pub struct PoolStats {
     pub system_bytes: u64,
 }
 
+struct Idle {
+    allocation: Allocation,
+    /// The time of its release.
+    since: u64,
+    /// The last launch that uses it.
+    ticket: Ticket,
+}
+
 struct Pool {
-    /// By size class, oldest first, each with the time of its release.
-    idle: Vec<VecDeque<(u64, Allocation)>>,
+    /// By size class, oldest first.
+    idle: Vec<VecDeque<Idle>>,
     clock: u64,
     stats: PoolStats,
 }
@@ -95,13 +115,29 @@ static POOL: Mutex<Pool> = Mutex::new(Pool {
 });
 
 impl Pool {
-    /// The most recently used buffer (the likeliest to be in cache) of the nearest class, up to twice the size.
-    fn reuse(&mut self, class: usize) -> Option<Allocation> {
+    /// The most recently used buffer (the likeliest to be in cache) of the nearest class, up to twice the size,
+    /// among those whose ticket `will_do`.
+    #[inline]
+    fn reuse(&mut self, class: usize, will_do: impl Fn(Ticket) -> bool) -> Option<(Allocation, Ticket)> {
         let mut classes = self.idle.iter_mut().skip(class).take(CLASSES_PER_DOUBLING + 1);
-        let (_, allocation) = classes.find_map(VecDeque::pop_back)?;
+        let Idle { allocation, ticket, .. } = classes.find_map(|idle| match idle.back()? {
+            last if will_do(last.ticket) => idle.pop_back(),
+            _ => idle.remove(idle.iter().rposition(|idle| will_do(idle.ticket))?),
+        })?;
         self.stats.idle_bytes -= allocation.bytes.len();
         self.lend(&allocation);
-        Some(allocation)
+        Some((allocation, ticket))
+    }
+
+    #[cold]
+    fn grow(&mut self, class: usize, capacity: usize) -> Result<Allocation> {
+        // An invalid setting must panic here, and not in a drop.
+        LazyLock::force(&IDLE_CAP);
+        let allocation = Allocation::new(class, capacity)?;
+        self.make_room(capacity);
+        self.stats.system_bytes += capacity as u64;
+        self.lend(&allocation);
+        Ok(allocation)
     }
 
     fn lend(&mut self, allocation: &Allocation) {
@@ -109,15 +145,18 @@ impl Pool {
         self.stats.peak_bytes = self.stats.peak_bytes.max(self.stats.live_bytes);
     }
 
-    fn release(&mut self, allocation: Allocation) {
+    #[inline]
+    fn release(&mut self, allocation: Allocation, ticket: Ticket) {
         self.stats.live_bytes -= allocation.bytes.len();
         self.stats.idle_bytes += allocation.bytes.len();
         if self.idle.len() <= allocation.class {
             self.idle.resize_with(allocation.class + 1, VecDeque::new);
         }
         self.clock += 1;
-        self.idle[allocation.class].push_back((self.clock, allocation));
-        self.evict_down_to(*IDLE_CAP);
+        self.idle[allocation.class].push_back(Idle { allocation, since: self.clock, ticket });
+        if self.stats.idle_bytes > *IDLE_CAP {
+            self.evict_down_to(*IDLE_CAP);
+        }
     }
 
     /// Before the pool grows by `bytes`: keeps its total near the most that was ever in use at once,
@@ -128,11 +167,12 @@ impl Pool {
         self.evict_down_to((peak - live).saturating_add(peak / 2 + IDLE_ALLOWANCE));
     }
 
+    /// Frees the oldest idle buffers, as far as the queue is done with them.
     fn evict_down_to(&mut self, idle_bytes: usize) {
         while self.stats.idle_bytes > idle_bytes {
-            let oldest = self.idle.iter_mut().filter(|class| !class.is_empty()).min_by_key(|class| class[0].0);
-            let (_, allocation) = oldest.and_then(VecDeque::pop_front).expect("idle bytes are in idle buffers");
-            self.stats.idle_bytes -= allocation.bytes.len();
+            let free = self.idle.iter_mut().filter(|class| class.front().is_some_and(|idle| is_done(idle.ticket)));
+            let Some(oldest) = free.min_by_key(|class| class[0].since).and_then(VecDeque::pop_front) else { return };
+            self.stats.idle_bytes -= oldest.allocation.bytes.len();
         }
     }
 }
@@ -144,14 +184,20 @@ pub fn stats() -> PoolStats {
 
 /// Returns every idle buffer to the system.
 pub fn trim() {
+    crate::queue::drain();
     let mut pool = POOL.lock();
     pool.evict_down_to(0);
     pool.stats.peak_bytes = pool.stats.live_bytes;
 }
 
+/// Frees what the queue had kept above the cap on idle memory.
+pub(crate) fn enforce_cap() {
+    POOL.lock().evict_down_to(*IDLE_CAP);
+}
+
 /// A slice of `T` on loan from the pool, aligned to 64 bytes.
 pub struct Buffer<T = u8> {
-    allocation: Allocation,
+    allocation: ManuallyDrop<Allocation>,
     len: usize,
     element: PhantomData<T>,
 }
@@ -159,22 +205,44 @@ pub struct Buffer<T = u8> {
 impl<T: Pod> Buffer<T> {
     /// A buffer of `len` elements with arbitrary values.
     pub fn new(len: usize) -> Result<Self> {
+        Self::borrow(len, is_done).map(|(buffer, _)| buffer)
+    }
+
+    /// [`new`](Self::new), with the ticket of the last launch that uses the buffer.
+    ///
+    /// # Safety
+    /// Until that is done, only later launches may touch it, and it must be [released after](Self::release_after) it.
+    pub(crate) unsafe fn after_queue(len: usize) -> Result<(Self, Ticket)> {
+        Self::borrow(len, |_| true)
+    }
+
+    #[inline]
+    fn borrow(len: usize, will_do: impl Fn(Ticket) -> bool) -> Result<(Self, Ticket)> {
         let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| isize::try_from(bytes).is_ok());
         let (class, capacity) = size_class(bytes.ok_or_else(|| Error::TooLarge(vec![len]))?);
-        // An invalid setting must panic here, and not in a drop.
-        LazyLock::force(&IDLE_CAP);
         let mut pool = POOL.lock();
-        let allocation = match pool.reuse(class) {
-            Some(allocation) => allocation,
-            None => {
-                let allocation = Allocation::new(class, capacity)?;
-                pool.make_room(capacity);
-                pool.stats.system_bytes += capacity as u64;
-                pool.lend(&allocation);
-                allocation
-            }
+        let (allocation, ticket) = match pool.reuse(class, will_do) {
+            Some(found) => found,
+            None => (pool.grow(class, capacity)?, 0),
         };
-        Ok(Self { allocation, len, element: PhantomData })
+        Ok((Self { allocation: ManuallyDrop::new(allocation), len, element: PhantomData }, ticket))
+    }
+
+    /// Where the elements start.
+    #[inline]
+    pub(crate) fn address(&self) -> NonNull<T> {
+        const { assert!(align_of::<T>() <= ALIGNMENT) };
+        let start = self.allocation.bytes.cast::<u8>();
+        // SAFETY: an allocation has this much room to spare.
+        unsafe { start.add(start.addr().get().wrapping_neg() % ALIGNMENT) }.cast()
+    }
+
+    /// Gives the buffer back while the launches up to `ticket` may still use it.
+    #[inline]
+    pub(crate) fn release_after(self, ticket: Ticket) {
+        // SAFETY: the buffer is not dropped, so its allocation is taken only here.
+        let allocation = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).allocation) };
+        POOL.lock().release(allocation, ticket);
     }
 
     /// A buffer of `len` zeros.
@@ -198,21 +266,23 @@ impl<T: Pod> Deref for Buffer<T> {
 
     #[inline]
     fn deref(&self) -> &[T] {
-        bytemuck::cast_slice(&self.allocation.bytes[self.allocation.start()..][..self.len * size_of::<T>()])
+        // SAFETY: the elements are aligned, within the allocation and initialized, and any bits are a `T`.
+        unsafe { std::slice::from_raw_parts(self.address().as_ptr(), self.len) }
     }
 }
 
 impl<T: Pod> DerefMut for Buffer<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
-        let start = self.allocation.start();
-        bytemuck::cast_slice_mut(&mut self.allocation.bytes[start..][..self.len * size_of::<T>()])
+        // SAFETY: as in `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.address().as_ptr(), self.len) }
     }
 }
 
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
-        POOL.lock().release(std::mem::take(&mut self.allocation));
+        // SAFETY: nothing uses the buffer after this.
+        POOL.lock().release(unsafe { ManuallyDrop::take(&mut self.allocation) }, 0);
     }
 }
 

@@ -17,10 +17,10 @@
 mod capabilities;
 mod compose;
 mod graph;
+mod launch;
 mod ops;
 pub mod profile;
 pub mod quant;
-mod storage;
 mod tensor;
 pub mod tune;
 

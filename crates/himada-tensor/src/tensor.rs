@@ -8,12 +8,12 @@ use std::fmt;
 use std::ops::DerefMut;
 use std::sync::Arc;
 
+use himada_kernels::queue::Storage;
 use himada_kernels::{ViewMut, copy, with_element};
 use smallvec::SmallVec;
 
 use crate::graph::Node;
 use crate::profile::recorder::{self, Watch};
-use crate::storage::Storage;
 use crate::{AnyView, AnyViewMut, DType, Element, Error, Layout, Result, Scalar};
 
 /// Up to about an L2 cache, one thread copies into a new vector sooner than several could once it was zeroed.
@@ -50,16 +50,16 @@ impl Tensor {
     /// A tensor with the dense `layout`, whose every element `fill` must write.
     pub fn build<F: FnOnce(AnyViewMut) -> Result<()>>(dtype: DType, layout: Layout, fill: F) -> Result<Self> {
         let _watch = Watch::kernel::<F>(dtype, layout.shape());
-        let mut storage = Storage::new(layout.len() * dtype.size())?;
-        fill(AnyViewMut::new(&mut storage, dtype, layout.clone())?)?;
+        let mut storage = Storage::new(layout.len() * dtype.size());
+        fill(AnyViewMut::new(storage.write()?, dtype, layout.clone())?)?;
         let tensor = Self::from_storage(storage, dtype, layout);
         recorder::note(|draft| draft.stores(&tensor.node));
         Ok(tensor)
     }
 
     /// A tensor with the dense `layout` and arbitrary elements, for a kernel to fill.
-    pub(crate) fn unfilled(dtype: DType, layout: Layout) -> Result<Self> {
-        Ok(Self::from_storage(Storage::new(layout.len() * dtype.size())?, dtype, layout))
+    pub(crate) fn unfilled(dtype: DType, layout: Layout) -> Self {
+        Self::from_storage(Storage::new(layout.len() * dtype.size()), dtype, layout)
     }
 
     /// [`build`](Self::build) for a kernel with several outputs.
@@ -71,7 +71,7 @@ impl Tensor {
             let values = results.into_iter().collect::<Result<SmallVec<[T; N]>>>()?;
             Ok(values.into_inner().unwrap_or_else(|_| unreachable!("there are N results")))
         }
-        let mut tensors = all(outputs.map(|(dtype, layout)| Self::unfilled(dtype, layout)))?;
+        let mut tensors = outputs.map(|(dtype, layout)| Self::unfilled(dtype, layout));
         let _watch = Watch::named(std::any::type_name_of_val(&fill), tensors[0].dtype(), tensors[0].shape());
         fill(all(tensors.each_mut().map(Self::view_mut))?)?;
         Ok(tensors)
@@ -83,8 +83,8 @@ impl Tensor {
         if dtype == DType::Bool {
             value = (f64::from_scalar(value) != 0.0).into();
         }
-        let mut storage = Storage::new(dtype.size())?;
-        with_element!(dtype, T => storage.copy_from_slice(bytemuck::bytes_of(&T::from_scalar(value))));
+        let mut storage = Storage::new(dtype.size());
+        with_element!(dtype, T => storage.write()?.copy_from_slice(bytemuck::bytes_of(&T::from_scalar(value))));
         Ok(Self::from_storage(storage, dtype, layout))
     }
 
@@ -102,7 +102,7 @@ impl Tensor {
     ) -> Result<Self> {
         let (bytes, layout) = (Box::new(bytes), Layout::contiguous(shape)?);
         if bytes.len() == layout.len() * dtype.size() && bytes.as_ptr().addr().is_multiple_of(dtype.size()) {
-            Ok(Self::from_storage(Storage::Adopted(bytes), dtype, layout))
+            Ok(Self::from_storage(Storage::adopt(bytes), dtype, layout))
         } else {
             Self::copy_bytes(&bytes, dtype, shape)
         }
@@ -113,8 +113,8 @@ impl Tensor {
         if bytes.len() != layout.len() * dtype.size() {
             return Err(Error::Invalid(format!("{} bytes are not a {dtype} tensor of shape {shape:?}", bytes.len())));
         }
-        let mut storage = Storage::new(bytes.len())?;
-        storage.copy_from_slice(bytes);
+        let mut storage = Storage::new(bytes.len());
+        storage.write()?.copy_from_slice(bytes);
         Ok(Self::from_storage(storage, dtype, layout))
     }
 
@@ -161,25 +161,31 @@ impl Tensor {
 
     /// The one value at every position, if that is known without computing anything.
     pub(crate) fn as_constant(&self) -> Option<Scalar> {
-        let bytes = (self.node.len == 1).then(|| self.node.storage()).flatten()?;
+        let bytes = (self.node.len == 1).then(|| self.node.storage()).flatten()?.read().ok()?;
         Some(with_element!(self.dtype(), T => bytemuck::pod_read_unaligned::<T>(bytes).to_scalar()))
     }
 
     /// The elements, computed now if they were pending.
     pub fn view(&self) -> Result<AnyView<'_>> {
         recorder::viewed(self);
-        AnyView::new(self.node.force()?, self.dtype(), self.layout().clone())
+        AnyView::new(self.node.force()?.read()?, self.dtype(), self.layout().clone())
     }
 
     /// The elements, to change. They are copied first, which changes the layout, if anything else can see them.
     pub fn view_mut(&mut self) -> Result<AnyViewMut<'_>> {
+        self.unshare()?;
+        let dtype = self.dtype();
+        AnyViewMut::new(Node::storage_mut(&mut self.node).write()?, dtype, Layout::clone(&self.layout))
+    }
+
+    /// Makes this the only handle to its storage, and gives each position an element of its own.
+    pub(crate) fn unshare(&mut self) -> Result<()> {
         self.node.force()?;
         if !self.layout.is_injective() || !Node::make_exclusive(&mut self.node) {
             *self = self.copy_into(Layout::dense(self.shape(), self.layout.natural_order())?)?;
         }
         recorder::note(|draft| draft.changes(&self.node));
-        let dtype = self.dtype();
-        AnyViewMut::new(Node::storage_mut(&mut self.node), dtype, Layout::clone(&self.layout))
+        Ok(())
     }
 
     /// The elements in row-major order. A bool tensor gives `u8`.
@@ -236,8 +242,7 @@ impl Tensor {
     }
 
     pub(crate) fn copy_into(&self, layout: Layout) -> Result<Self> {
-        self.node.force()?;
-        Self::build(self.dtype(), layout, |to| copy(&self.view()?, to))
+        Self::launch(self.dtype(), layout, &[self], |from, to| copy(&from[0], to))
     }
 
     /// The view in which each broadcast axis that `shrinks` accepts has size 1.

@@ -10,7 +10,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::fold::{self, Task};
 use super::machine::{self, CHUNK, Code, Instruction, Slot, Span};
 use super::{Fold, Op, Pattern, ReduceOp, Value, loops};
-use crate::memory::Buffer;
+use crate::scratch::Scratch;
 use crate::view::elements_in;
 use crate::{DType, Element, Error, Result, Scalar, with_width};
 
@@ -28,14 +28,14 @@ pub enum Operand<'a> {
 impl<'a> Operand<'a> {
     /// The operand's `len` elements, consecutive: where they lie if they are, and otherwise in `staged`.
     #[inline(always)]
-    fn block(self, dtype: DType, len: usize, staged: &'a mut Option<Buffer>) -> Result<&'a [u8]> {
+    fn block(self, dtype: DType, len: usize, staged: &'a mut Option<Scratch<u8>>) -> Result<&'a [u8]> {
         match self {
             Self::Stored(bytes, None) if elements_in(bytes, dtype)? == len => Ok(bytes),
             _ => self.stage(dtype, len, staged),
         }
     }
 
-    fn stage(self, dtype: DType, len: usize, staged: &'a mut Option<Buffer>) -> Result<&'a [u8]> {
+    fn stage(self, dtype: DType, len: usize, staged: &'a mut Option<Scratch<u8>>) -> Result<&'a [u8]> {
         match self {
             Self::Stored(bytes, None) => Err(Error::shapes(
                 &[len],
@@ -44,12 +44,12 @@ impl<'a> Operand<'a> {
             )),
             Self::Stored(bytes, Some(pattern)) => {
                 pattern.check(len, elements_in(bytes, dtype)?)?;
-                let block = staged.insert(Buffer::new(len * dtype.size())?);
+                let block = staged.insert(Scratch::new(len * dtype.size()));
                 with_width!(dtype, T => pattern.gather::<T>(cast_slice(bytes), 0, cast_slice_mut(block)));
                 Ok(block)
             }
             Self::Constant(value) => {
-                let block = staged.insert(Buffer::new(len * dtype.size())?);
+                let block = staged.insert(Scratch::new(len * dtype.size()));
                 loops::fill(dtype, block, value);
                 Ok(block)
             }
@@ -78,7 +78,7 @@ fn apply_in_loops(op: Op, from: DType, to: DType, operands: &[Operand], out: &mu
     for ((operand, staged), block) in operands.iter().zip(&mut staged).zip(&mut blocks) {
         *block = match operand {
             Operand::Output if from == to => {
-                let copy = staged.insert(Buffer::<u8>::new(out.len())?);
+                let copy = staged.insert(Scratch::<u8>::new(out.len()));
                 copy.copy_from_slice(out);
                 copy
             }
@@ -121,7 +121,7 @@ pub fn reduce(op: ReduceOp, dtype: DType, fold: Fold, operand: Operand, out: &mu
         return Err(Error::Invalid(format!("{fold:?} cannot be reduced at once into {results} elements")));
     }
     let (mut staged, mut spare) =
-        (None, (columns > 1).then(|| Buffer::new(rows * columns * dtype.size())).transpose()?);
+        (None, (columns > 1).then(|| Scratch::new(rows * columns * dtype.size())));
     let task = Task::Fold { rows, columns, spare: spare.as_deref_mut().unwrap_or_default() };
     fold::reduce(op, dtype, task, out, operand.block(dtype, results * rows, &mut staged)?);
     Ok(())

@@ -102,3 +102,8 @@ pub fn scatter(
     picks.for_runs(Some(len), &|run| unsafe { write(table.as_ptr(), values.bytes().as_ptr(), run) });
     Ok(())
 }
+
+/// Refuses what [`gather`] or [`scatter`] would, given the shape of the output or of the values.
+pub fn check(table: &Layout, indexing: Indexing, indices: &AnyView, picked: &[usize]) -> Result<()> {
+    Picks::new(table, indexing, indices, &Layout::contiguous(picked)?).map(drop)
+}

@@ -12,6 +12,8 @@
 //! shares with the caller, and no line is written by every worker.
 
 use std::any::Any;
+use std::cell::Cell;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::{dangling_mut, null_mut};
 use std::sync::LazyLock;
@@ -22,24 +24,40 @@ use std::time::{Duration, Instant};
 use himada_core::config;
 use parking_lot::{Condvar, Mutex};
 
+use super::Padded;
+use crate::queue::line;
+
 /// Spins between offers to give the core away, which keep a busy machine fair.
 const SPINS_PER_YIELD: u32 = 64;
 
-/// Keeps a value on cache lines of its own (two, as x86 prefetches them in pairs).
-#[derive(Default)]
-#[repr(align(128))]
-struct Padded<T>(T);
+/// The worker that runs the [queue](crate::queue).
+const FIRST_WORKER: usize = 1;
+
+thread_local! {
+    /// This thread's place in the crew when it calls: the first, unless it is a worker that runs the queue.
+    static SEAT: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The places that a job from this thread may use.
+///
+/// While a worker runs the queue, the first place is for a user's thread that comes to wait. Most often none does,
+/// and of many threads, one would then have to do two shares. Of two, the worker loses nothing by that.
+#[inline]
+pub(super) fn seats() -> Range<usize> {
+    let threads = config().threads;
+    if threads > 2 { SEAT.get()..threads } else { 0..threads }
+}
 
 struct Job<'a> {
     task: &'a (dyn Fn(usize) + Sync),
-    threads: usize,
+    seats: Range<usize>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Job<'_> {
     /// Runs the tasks of `thread`'s own range, then what the others have left.
     fn work(&self, thread: usize) {
-        let (before, from_own) = CREW.mailboxes[..self.threads].split_at(thread);
+        let (before, from_own) = CREW.mailboxes[self.seats.clone()].split_at(thread - self.seats.start);
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             for Padded(mailbox) in from_own.iter().chain(before) {
                 while let Some(index) = mailbox.take_task() {
@@ -70,6 +88,22 @@ impl Mailbox {
         let end = self.end.load(Relaxed);
         // Looking first leaves the line with its owner when there is nothing to take.
         (self.next.load(Relaxed) < end).then(|| self.next.fetch_add(1, Relaxed)).filter(|&index| index < end)
+    }
+
+    fn has_offer(&self) -> bool {
+        ![null_mut(), BUSY].contains(&self.job.load(Relaxed))
+    }
+
+    /// Works as `thread` on the job that is on offer, if there is one.
+    fn serve(&self, thread: usize) {
+        let job = self.job.load(Relaxed);
+        if ![null_mut(), BUSY].contains(&job)
+            && let Ok(job) = self.job.compare_exchange(job, BUSY, Acquire, Relaxed)
+        {
+            // SAFETY: the offer was still open, and the owner keeps the job alive while we are busy.
+            unsafe { &*job }.work(thread);
+            self.job.store(null_mut(), Release);
+        }
     }
 
     /// Takes back the offer of `job`, and returns whether the worker has no part in it any more.
@@ -123,18 +157,17 @@ fn wait(done: impl Fn() -> bool, give_up: impl Fn() -> bool) -> bool {
 }
 
 fn linger(thread: usize) {
-    let mailbox = &CREW.mailboxes[thread].0.job;
+    let mailbox = &CREW.mailboxes[thread].0;
+    let has_batch = || thread == FIRST_WORKER && line::wants_worker();
     loop {
-        let job = mailbox.load(Relaxed);
-        if !job.is_null()
-            && let Ok(job) = mailbox.compare_exchange(job, BUSY, Acquire, Relaxed)
-        {
-            // SAFETY: the offer was still open, and the owner keeps the job alive while we are busy.
-            unsafe { &*job }.work(thread);
-            mailbox.store(null_mut(), Release);
+        mailbox.serve(thread);
+        if has_batch() {
+            SEAT.set(thread);
+            line::work();
+            SEAT.set(0);
         }
 
-        let (since, has_next) = (Instant::now(), || !mailbox.load(Relaxed).is_null());
+        let (since, has_next) = (Instant::now(), || mailbox.has_offer() || has_batch());
         let stays = if CREW.linger.is_zero() {
             // Taking the lock puts this after the owner's check, or before it.
             drop(CREW.departure.0.lock());
@@ -151,29 +184,49 @@ fn linger(thread: usize) {
     }
 }
 
-/// Runs `tasks` on the caller and up to `threads - 1` workers.
+fn wake(thread: usize) {
+    if !CREW.awake[thread].0.load(Acquire) && !CREW.awake[thread].0.swap(true, Relaxed) {
+        CREW.pool.spawn(move || linger(thread));
+    }
+}
+
+/// Wakes the worker that runs the queue.
+pub(crate) fn wake_first() {
+    wake(FIRST_WORKER);
+}
+
+/// Takes the first place in the jobs of the worker that runs the queue, until `done`.
+pub(crate) fn stand_in(done: impl Fn() -> bool) {
+    let mailbox = &CREW.mailboxes[0].0;
+    while !done() {
+        mailbox.serve(0);
+        wait(|| mailbox.has_offer() || done(), || false);
+    }
+}
+
+/// Runs `tasks` on the caller and up to `threads - 1` others. There must be at least two.
 pub(super) fn run(threads: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     let crew = &*CREW;
     if crew.taken.0.swap(true, Acquire) {
         return (0..tasks).for_each(task);
     }
-    let job = Job { task, threads, panic: Mutex::new(None) };
-    let (offer, mailboxes) = ((&raw const job).cast_mut().cast(), &crew.mailboxes[..threads]);
+    let (own, first) = (SEAT.get(), seats().start);
+    let job = Job { task, seats: first..first + threads, panic: Mutex::new(None) };
+    let (offer, others) = ((&raw const job).cast_mut().cast(), job.seats.clone().filter(|&seat| seat != own));
     // Every range is set before any worker can look at it.
-    for (thread, Padded(mailbox)) in mailboxes.iter().enumerate() {
-        let range = super::share(tasks, threads, thread);
+    for (index, Padded(mailbox)) in crew.mailboxes[job.seats.clone()].iter().enumerate() {
+        let range = super::share(tasks, threads, index);
         mailbox.next.store(range.start, Relaxed);
         mailbox.end.store(range.end, Relaxed);
     }
-    for (thread, Padded(mailbox)) in mailboxes.iter().enumerate().skip(1) {
-        mailbox.job.store(offer, Release);
-        if !crew.awake[thread].0.load(Acquire) {
-            crew.awake[thread].0.store(true, Relaxed);
-            crew.pool.spawn(move || linger(thread));
+    for seat in others.clone() {
+        crew.mailboxes[seat].0.job.store(offer, Release);
+        if seat > 0 {
+            wake(seat);
         }
     }
-    job.work(0);
-    for Padded(mailbox) in &mailboxes[1..] {
+    job.work(own);
+    for Padded(mailbox) in others.map(|seat| &crew.mailboxes[seat]) {
         if crew.linger.is_zero() {
             crew.departure.1.wait_while(&mut crew.departure.0.lock(), |()| !mailbox.recall(offer));
         } else {

@@ -6,14 +6,17 @@
 //! Cost is in **core cycles**, roughly. An f32 matrix product does about 16 multiply-adds a cycle,
 //! and a simple pass over memory takes about half a cycle an element.
 
-mod crew;
+pub(crate) mod crew;
 mod shared;
 
 use std::ops::Range;
 
-use himada_core::config;
-
 pub use shared::SharedSlice;
+
+/// Keeps a value on cache lines of its own (two, as x86 prefetches them in pairs).
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Padded<T>(pub T);
 
 /// Work below this many cycles stays on the caller. Handing work to a lingering thread and collecting it
 /// takes up to 2 µs between cores that share no cache, and the data that it touches has to change caches.
@@ -30,7 +33,7 @@ pub(crate) const WRITTEN_RUN_BYTES: usize = 2048;
 /// How many threads would share work of `cost` cycles.
 #[inline]
 pub fn count_for(cost: usize) -> usize {
-    if cost < PARALLEL_COST { 1 } else { config().threads.min(cost / TASK_COST) }
+    if cost < PARALLEL_COST { 1 } else { crew::seats().len().min(cost / TASK_COST) }
 }
 
 /// Calls `task` once for each index in `0..tasks`, where all calls together take about `cost` cycles.
@@ -41,7 +44,10 @@ pub fn count_for(cost: usize) -> usize {
 pub fn run(tasks: usize, cost: usize, task: &(dyn Fn(usize) + Sync)) {
     match count_for(cost).min(tasks) {
         0 | 1 => (0..tasks).for_each(task),
-        threads => crew::run(threads, tasks, task),
+        threads => {
+            crate::queue::drain();
+            crew::run(threads, tasks, task);
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use himada_kernels::block::{BinaryOp, Fold, Op};
+use himada_kernels::queue;
 use smallvec::SmallVec;
 
 use super::node::{Expression, Node, Operand};
@@ -137,5 +138,5 @@ pub fn sync() -> Result<()> {
         backlog.next_sweep = 0;
         std::mem::take(&mut backlog.maps)
     });
-    finish(maps.into_iter().rev()).and(try_finish_sinks())
+    finish(maps.into_iter().rev()).and(try_finish_sinks()).and(queue::sync())
 }

@@ -10,14 +10,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use himada_kernels::block::{Level, Program, Source, Value};
-use smallvec::SmallVec;
+use himada_kernels::queue::{Storage, launch};
+use smallvec::{SmallVec, smallvec};
 
 use super::node::{Claim, Expression, Node};
 use super::plan::{Input, Link, Member, Plan};
+use super::producer::{Production, Sequel};
 use super::{backlog, watch};
 use crate::Result;
 use crate::profile::recorder::{self, Watch};
-use crate::storage::Storage;
 
 /// The most that a node may cost to recompute and stay pending, in the units of `Op::cost`. It
 /// admits a normalization with its division, and not an exponential.
@@ -81,7 +82,7 @@ pub(super) fn evaluate(root: &Arc<Node>) -> Result<()> {
             let _watch = Watch::open(|draft| watch::pass(draft, &program, &members, &inputs));
             let outputs = claim_outputs(members, &inputs, &wanted);
             recorder::note(|draft| outputs.iter().for_each(|output| draft.stores(output.claim.node())));
-            run(&program, inputs, outputs);
+            run(program, inputs, outputs);
             return Ok(());
         }
         // The inputs' own passes may store some of our members, and must not take our references
@@ -104,7 +105,7 @@ fn produce(node: &Arc<Node>) {
     if let Some((claim, expression)) = node.claim() {
         let Expression::Produce(production) = expression else { unreachable!("the node is a producer") };
         let _watch = Watch::open(|draft| draft.stores(node));
-        claim.finish(production.run(node.dtype, None));
+        claim.finish(production.launch(node.dtype, None, &[]));
     }
 }
 
@@ -146,9 +147,14 @@ fn claim_outputs(members: Vec<Member>, inputs: &[Input], wanted: &[usize]) -> Sm
     outputs
 }
 
-fn run(program: &Program, inputs: SmallVec<[Input; 8]>, outputs: SmallVec<[Output; 4]>) {
-    let results = match run_as_epilogue(program, &inputs, &outputs) {
-        Some(result) => result.map(|storage| [storage].into_iter().collect()),
+fn run(program: Program, mut inputs: SmallVec<[Input; 8]>, outputs: SmallVec<[Output; 4]>) {
+    let results = match claim_producer(&program, &inputs, &outputs) {
+        Some((product, _claim, production)) => {
+            let dtype = inputs.remove(product).node.dtype;
+            let sequel = Some(Sequel { program, product, output: outputs[0].value });
+            let others = inputs.iter().map(|input| input.node.force()).collect::<Result<SmallVec<[_; 8]>>>();
+            others.and_then(|others| production.launch(dtype, sequel, &others)).map(|storage| smallvec![storage])
+        }
         None => run_pass(program, inputs, &outputs),
     };
     match results {
@@ -157,32 +163,26 @@ fn run(program: &Program, inputs: SmallVec<[Input; 8]>, outputs: SmallVec<[Outpu
     }
 }
 
-/// Runs the pending producer among `inputs` with the program as its epilogue, if nothing else needs its result.
-fn run_as_epilogue(program: &Program, inputs: &[Input], outputs: &[Output]) -> Option<Result<Storage>> {
+/// The pending producer among `inputs`, with its number, if the program can be its epilogue.
+fn claim_producer(program: &Program, inputs: &[Input], outputs: &[Output]) -> Option<(usize, Claim, Box<Production>)> {
     let ([output], None) = (outputs, program.fold()) else { return None };
-    let product = &inputs.iter().find(|input| !input.node.is_finished())?.node;
-    if Arc::strong_count(product) > 1 || product.dtype != output.claim.node().dtype {
+    let (index, Input { node, .. }) = inputs.iter().enumerate().find(|(_, input)| !input.node.is_finished())?;
+    if Arc::strong_count(node) > 1 || node.dtype != output.claim.node().dtype {
         return None;
     }
-    let (_claim, Expression::Produce(production)) = product.claim()? else {
+    let (claim, Expression::Produce(production)) = node.claim()? else {
         unreachable!("only a producer is left for last")
     };
-    let sources: Result<SmallVec<[Source; 8]>> = inputs
-        .iter()
-        .map(|input| {
-            Ok(if Arc::ptr_eq(&input.node, product) { Source::Output(0) } else { Source::Bytes(input.node.force()?) })
-        })
-        .collect();
-    Some(sources.and_then(|sources| production.run(product.dtype, Some(&program.epilogue(&sources, output.value)?))))
+    Some((index, claim, production))
 }
 
-fn run_pass(program: &Program, inputs: SmallVec<[Input; 8]>, outputs: &[Output]) -> Result<SmallVec<[Storage; 4]>> {
+fn run_pass(program: Program, inputs: SmallVec<[Input; 8]>, outputs: &[Output]) -> Result<SmallVec<[Storage; 4]>> {
     // An input that nothing else needs gives its storage to an output: the lines that are written
     // have then just been read, and need not be fetched.
     let mut results: SmallVec<[Option<Storage>; 4]> = outputs.iter().map(|_| None).collect();
     let mut origins = SmallVec::<[Result<usize, Arc<Node>>; 8]>::new();
     for Input { node, value, level, is_aligned } in inputs {
-        let can_give = is_aligned && matches!(node.force()?, Storage::Pooled(_));
+        let can_give = is_aligned && node.force()?.is_pooled();
         let heir = outputs.iter().zip(&results).position(|(output, result)| {
             let fits = output.level == level && output.claim.node().dtype.size() == node.dtype.size();
             can_give && fits && result.is_none() && program.last_reader(value) <= output.value
@@ -197,18 +197,19 @@ fn run_pass(program: &Program, inputs: SmallVec<[Input; 8]>, outputs: &[Output])
     }
     let storage_for = |(output, result): (&Output, Option<Storage>)| {
         let node = output.claim.node();
-        result.map_or_else(|| Storage::new(node.len * node.dtype.size()), Ok)
+        result.unwrap_or_else(|| Storage::new(node.len * node.dtype.size()))
     };
-    let mut results = outputs.iter().zip(results).map(storage_for).collect::<Result<SmallVec<[Storage; 4]>>>()?;
+    let mut results: SmallVec<[Storage; 4]> = outputs.iter().zip(results).map(storage_for).collect();
 
-    let mut sources = SmallVec::<[Source; 8]>::new();
-    for origin in &origins {
-        sources.push(match origin {
-            Ok(output) => Source::Output(*output),
-            Err(node) => Source::Bytes(node.force()?),
-        });
-    }
-    let targets = outputs.iter().zip(&mut results).map(|(output, storage)| (output.value, &mut **storage));
-    program.run(&sources, &mut targets.collect::<SmallVec<[_; 4]>>())?;
+    let stored = origins.iter().filter_map(|origin| origin.as_ref().err());
+    let stored = stored.map(|node| node.force()).collect::<Result<SmallVec<[&Storage; 8]>>>()?;
+    let heirs: SmallVec<[Option<usize>; 8]> = origins.iter().map(|origin| origin.as_ref().ok().copied()).collect();
+    let values: SmallVec<[Value; 4]> = outputs.iter().map(|output| output.value).collect();
+    launch(&stored, &mut results.iter_mut().collect::<SmallVec<[_; 4]>>(), move |mut stored, outputs| {
+        let mut next = || Source::Bytes(stored.split_off_first().expect("each input has a source"));
+        let sources: SmallVec<[Source; 8]> = heirs.iter().map(|heir| heir.map_or_else(&mut next, Source::Output)).collect();
+        let targets = values.iter().zip(outputs).map(|(&value, bytes)| (value, &mut **bytes));
+        program.run(&sources, &mut targets.collect::<SmallVec<[_; 4]>>())
+    })?;
     Ok(results)
 }

@@ -2,6 +2,7 @@
 //!
 //! - `node`: a flat array that is computed, or knows how to compute itself.
 //! - `record`: turns an op on tensors into a node, choosing the order of its storage.
+//! - `producer`: kernels that fill a node by themselves, and take a pass as their epilogue.
 //! - `eager`: computes a short op at once instead.
 //! - `plan`: lowers a node, and the pending nodes that can share its pass, to one block program.
 //! - `evaluate`: decides which of those are worth storing, finds them storage, and runs the pass.
@@ -16,12 +17,14 @@ mod eager;
 mod evaluate;
 mod node;
 mod plan;
+mod producer;
 mod record;
 #[cfg(test)]
 mod tests;
 mod watch;
 
 pub use backlog::sync;
-pub(crate) use node::{Node, Producer};
+pub(crate) use node::Node;
+pub(crate) use producer::Producer;
 pub(crate) use record::Argument;
 pub(crate) use watch::patiently;

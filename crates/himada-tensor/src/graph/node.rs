@@ -2,65 +2,21 @@
 //!
 //! A node has no shape, only a length: it is the flat storage that tensors' layouts point into. It
 //! goes from pending (it holds an expression) through claimed (one thread has taken the expression
-//! and is computing it) to ready, and lets go of its operands on the way.
+//! and is launching it) to ready, and lets go of its operands on the way. The kernel of a ready node may still be
+//! in the queue, which only its storage knows, so no choice of the graph depends on timing.
 
-use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use himada_kernels::Epilogue;
 use himada_kernels::block::{Fold, Generator, Op, Pattern};
 use himada_kernels::conv::KeptWeight;
+use himada_kernels::queue::Storage;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use crate::profile::recorder;
-use crate::storage::Storage;
-use crate::{AnyView, AnyViewMut, DType, Error, Layout, ReduceOp, Result, Scalar, Tensor};
-
-/// A kernel that fills a whole output by itself, such as a matrix product. Its arguments were
-/// checked when it was recorded.
-pub(crate) trait Producer: Any + Send + Sync {
-    /// Fills `out` from `inputs`, and passes every finished element through `epilogue` exactly once.
-    fn run(&self, inputs: &[AnyView], out: AnyViewMut, epilogue: Option<&dyn Epilogue>) -> Result<()>;
-
-    /// Where the profiler gets its name from.
-    fn path(&self) -> &'static str {
-        std::any::type_name::<Self>()
-    }
-}
-
-/// A [`Producer`] with its inputs and the layout of its output.
-pub(crate) struct Production {
-    pub producer: Box<dyn Producer>,
-    pub inputs: SmallVec<[Tensor; 3]>,
-    pub layout: Layout,
-}
-
-impl Production {
-    pub fn run(&self, dtype: DType, epilogue: Option<&dyn Epilogue>) -> Result<Storage> {
-        recorder::note(|draft| draft.name(self.producer.path(), dtype, self.layout.shape()));
-        produce(&*self.producer, &self.inputs, (dtype, &self.layout), epilogue)
-    }
-}
-
-/// The storage that `producer` fills from `inputs`, for an output of this dtype and layout.
-#[inline]
-pub(super) fn produce(
-    producer: &dyn Producer,
-    inputs: &[Tensor],
-    (dtype, layout): (DType, &Layout),
-    epilogue: Option<&dyn Epilogue>,
-) -> Result<Storage> {
-    let mut views = SmallVec::<[AnyView; 3]>::new();
-    for input in inputs {
-        views.push(input.view()?);
-    }
-    let mut storage = Storage::new(layout.len() * dtype.size())?;
-    producer.run(&views, AnyViewMut::new(&mut storage, dtype, layout.clone())?, epilogue)?;
-    Ok(storage)
-}
+use super::producer::Production;
+use crate::{DType, Error, ReduceOp, Result, Scalar};
 
 #[derive(Clone)]
 pub(crate) enum Operand {

@@ -11,9 +11,10 @@ use himada_kernels::Dims;
 use himada_kernels::block::{Fold, Generator, Op, Pattern};
 use smallvec::SmallVec;
 
-use super::node::{Burden, Expression, Node, Operand, Producer, Production, produce};
+use super::node::{Burden, Expression, Node, Operand};
+use super::producer::{Producer, Production, produce};
 use super::{backlog, eager, watch};
-use crate::{DType, Layout, ReduceOp, Result, Scalar, Tensor};
+use crate::{AnyView, AnyViewMut, DType, Layout, ReduceOp, Result, Scalar, Tensor};
 
 /// The weight of an array that a pending node keeps alive; an op weighs one.
 const ARRAY_WEIGHT: u32 = 4;
@@ -48,8 +49,8 @@ impl Argument {
 
 /// The node for `expression`: its result if that is quick to get, and otherwise a pending node.
 fn record(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>> {
-    if let Some(outcome) = watch::try_compute(dtype, len, &expression) {
-        return outcome;
+    if eager::is_short(len, &expression) && !watch::is_patient() {
+        return watch::compute(dtype, len, expression);
     }
     let (mut burden, mut stage) = (Burden { weight: 1, depth: 1 }, 0);
     let operands = expression.operands();
@@ -248,7 +249,8 @@ impl Tensor {
         if layout.len() <= EPILOGUE_LEN && watch::is_idle() {
             let mut operands = SmallVec::<[Tensor; 3]>::new();
             inputs.into_iter().for_each(|input| operands.push(input));
-            let storage = produce(&producer, &operands, (dtype, &layout), None)?;
+            let kernel = move |inputs: &[AnyView], _: &[&[u8]], out: AnyViewMut| producer.run(inputs, out, None);
+            let storage = produce(&operands, &[], (dtype, layout.clone()), kernel)?;
             backlog::finish_sinks();
             return Ok(Self::new(Node::ready(dtype, storage), layout));
         }

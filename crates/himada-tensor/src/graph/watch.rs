@@ -41,31 +41,30 @@ pub(super) fn is_idle() -> bool {
     !(is_patient() | recorder::is_on())
 }
 
-/// [`eager::try_compute`], for whoever watches.
+/// [`eager::compute`], for whoever watches.
 #[inline(always)]
-pub(super) fn try_compute(dtype: DType, len: usize, expression: &Expression) -> Option<Result<Arc<Node>>> {
-    if is_idle() { eager::try_compute(dtype, len, expression) } else { watched(dtype, len, expression) }
+pub(super) fn compute(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>> {
+    if recorder::is_on() { watched(dtype, len, expression) } else { eager::compute(dtype, len, expression) }
 }
 
 #[cold]
-fn watched(dtype: DType, len: usize, expression: &Expression) -> Option<Result<Arc<Node>>> {
-    let (name, fold) = match *expression {
-        _ if is_patient() => return None,
+fn watched(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>> {
+    let (name, fold) = match expression {
         Expression::Map(op, _) => (op.name(), None),
         Expression::Reduce(op, fold, _) => (op.name(), Some(fold)),
-        Expression::Generate(_) | Expression::Produce(_) => return None,
+        Expression::Generate(_) | Expression::Produce(_) => unreachable!("the expression is short"),
     };
-    let _watch = Watch::open(|_| ());
-    eager::try_compute(dtype, len, expression).inspect(|outcome| {
-        let Ok(result) = outcome else { return };
-        recorder::note(|draft| {
-            let step = draft.step(name);
-            expression.operands().iter().filter_map(Operand::node).for_each(|node| draft.reads(step, node));
-            draft.computes(step, result);
-            draft.stores(result);
-            draft.launch.shapes = shapes(dtype, len, fold);
-        });
-    })
+    let _watch = Watch::open(|draft| {
+        let step = draft.step(name);
+        expression.operands().iter().filter_map(Operand::node).for_each(|node| draft.reads(step, node));
+        draft.launch.shapes = shapes(dtype, len, fold);
+    });
+    let result = eager::compute(dtype, len, expression)?;
+    recorder::note(|draft| {
+        draft.computes(0, &result);
+        draft.stores(&result);
+    });
+    Ok(result)
 }
 
 fn shapes(dtype: DType, len: usize, fold: Option<Fold>) -> String {

@@ -5,8 +5,7 @@ use himada_kernels::{Dims, concat, copy};
 use smallvec::SmallVec;
 
 use crate::graph::Node;
-use crate::profile::recorder::Watch;
-use crate::{Error, Layout, Result, Tensor};
+use crate::{AnyView, AnyViewMut, Error, Layout, Result, Tensor};
 
 /// A `cat` that adds at most this fraction to its first tensor looks like a step of a growing cache.
 const GROWTH_STEP: usize = 8;
@@ -23,10 +22,17 @@ impl Tensor {
             return Ok(value);
         }
         // Computing the value first lets go of any hold that it had on this tensor.
-        let value = value.view()?;
-        let _watch = Watch::named("assemble::assign", self.dtype(), value.shape());
-        copy(&value, self.view_mut()?.edit(region)?)?;
-        Ok(self)
+        value.node.force()?;
+        self.unshare()?;
+        let part = region(self.layout().clone())?;
+        part.check_bounds(self.node.len)?;
+        if part.shape() != value.shape() {
+            return Err(Error::shapes(value.shape(), part.shape(), "a value has the shape of the part that it replaces"));
+        }
+        if !part.is_injective() {
+            return Err(Error::Overlap);
+        }
+        self.update(&[&value], move |value, out| copy(&value[0], out.edit(|_| Ok(part.clone()))?))
     }
 
     /// The tensors one after another along `axis`.
@@ -44,24 +50,33 @@ impl Tensor {
         if parts.len() == 1 {
             return Ok(parts.remove(0));
         }
+        for part in &parts {
+            part.common_dtype(largest)?;
+            shape[axis] = part.shape()[axis];
+            if part.shape() != &shape[..] {
+                return Err(Error::shapes(part.shape(), largest.shape(), "parts differ only along the joined axis"));
+            }
+        }
         parts.iter().try_for_each(|part| part.node.force().map(drop))?;
+        let join = move |start| {
+            move |parts: &[AnyView], out: AnyViewMut| {
+                concat(parts, axis, out.edit(|layout| layout.narrow(axis, start, size - start))?)
+            }
+        };
 
         let first_size = parts[0].shape()[axis];
         let grows = parts[0].len() >= GROWING_LEN
             && size - first_size <= first_size / GROWTH_STEP
             && Node::make_exclusive(&mut parts[0].node);
         if grows && let Some(layout) = parts[0].extended(axis, size) {
-            let mut grown = Self::new(parts.remove(0).node, layout);
-            let _watch = Watch::named("assemble::append", dtype, grown.shape());
-            let added = grown.view_mut()?.edit(|layout| layout.narrow(axis, first_size, size - first_size))?;
-            concat(&views(&parts)?, axis, added)?;
-            return Ok(grown);
+            let grown = Self::new(parts.remove(0).node, layout);
+            return grown.update(&parts.iter().collect::<SmallVec<[_; 2]>>(), join(first_size));
         }
         // Room along the innermost axis would cost every later op its long runs.
         shape[axis] = if grows && order.last() != Some(&axis) { size + size / 4 } else { size };
-        let used = |layout: Layout| layout.narrow(axis, 0, size);
-        Self::build(dtype, Layout::dense(&shape, order)?, |out| concat(&views(&parts)?, axis, out.edit(used)?))?
-            .edit(used)
+        let has_room = shape[axis] > size;
+        let joined = Self::launch(dtype, Layout::dense(&shape, order)?, &parts.iter().collect::<SmallVec<[_; 2]>>(), join(0))?;
+        if has_room { joined.edit(|layout| layout.narrow(axis, 0, size)) } else { Ok(joined) }
     }
 
     /// This layout with `axis` lengthened to `size`, if the storage has elements to spare there.
@@ -82,10 +97,10 @@ impl Tensor {
         if shape.contains(&0) {
             return Self::full(&shape, 0, self.dtype());
         }
-        let repeats = |layout: Layout| layout.unfold(axis, size, size);
-        Self::build(self.dtype(), Layout::dense(&shape, self.layout().natural_order())?, |out| {
+        let repeats = move |layout: Layout| layout.unfold(axis, size, size);
+        Self::launch(self.dtype(), Layout::dense(&shape, self.layout().natural_order())?, &[&self], move |from, out| {
             let out = out.edit(repeats)?;
-            copy(&self.view()?.edit(|layout| repeats(layout)?.broadcast(out.shape()))?, out)
+            copy(&from[0].clone().edit(|layout| repeats(layout)?.broadcast(out.shape()))?, out)
         })
     }
 
@@ -116,8 +131,4 @@ impl Tensor {
             windows,
         ])
     }
-}
-
-fn views(tensors: &[Tensor]) -> Result<SmallVec<[crate::AnyView<'_>; 2]>> {
-    tensors.iter().map(Tensor::view).collect()
 }

@@ -6,7 +6,6 @@
 use himada_kernels::Dims;
 use himada_kernels::conv::{ConvOptions, Convolution};
 
-use crate::graph::Producer;
 use crate::tune::Pass;
 use crate::{DType, Error, Layout, ReduceOp, Result, Tensor};
 
@@ -42,10 +41,12 @@ impl Tensor {
         let dtype = x.float_dtype([&output_grad])?;
         output_grad.check_gradient_of(conv.output_shape())?;
         let (x, output_grad) = (x.cast(dtype.compute())?, output_grad.cast(dtype.compute())?);
-        let (output_grad, x) = (output_grad.view()?, x.view()?);
+        // The gradient's pass may store the image too.
+        output_grad.node.force()?;
         let layout = Layout::dense(weight.shape(), weight.physical_order())?;
-        Self::build(dtype.compute(), layout, |out| Pass::WeightGradient.of(conv).run(&[x, output_grad], out, None))?
-            .cast(dtype)
+        let gradient = Self::defer(dtype.compute(), layout, [x, output_grad], Pass::WeightGradient.of(conv))?;
+        gradient.node.force()?;
+        gradient.cast(dtype)
     }
 
     /// The gradient of the bias of [`conv`](Self::conv): the sum over every axis but the channels.

@@ -2,9 +2,9 @@
 
 use himada_kernels::Dims;
 use himada_kernels::index::{self, Indexing, Nonzero, Update};
+use himada_kernels::queue::{self, Pause};
 
-use crate::profile::recorder::Watch;
-use crate::{DType, Layout, Result, Tensor};
+use crate::{AnyView, AnyViewMut, DType, Layout, Result, Tensor};
 
 impl Tensor {
     /// The elements that `indices` picks. An embedding is [`Indexing::Slices`] of axis 0.
@@ -20,8 +20,20 @@ impl Tensor {
             Indexing::Slices(_) if indices.rank() == 1 => self.layout().natural_order(),
             _ => (0..shape.len()).collect(),
         };
-        let (table, indices) = (self.view()?, indices.view()?);
-        Self::build(self.dtype(), Layout::dense(&shape, order)?, |out| index::gather(&table, indexing, &indices, out))
+        self.node.force()?;
+        let _pause = self.check_now(indexing, &indices, &shape)?;
+        Self::launch(self.dtype(), Layout::dense(&shape, order)?, &[&self, &indices], move |inputs, out| {
+            index::gather(&inputs[0], indexing, &inputs[1], out)
+        })
+    }
+
+    /// Makes sure that bad indices are refused at the call: by checking them now, or by keeping the kernel, which
+    /// checks them too, out of the queue.
+    fn check_now(&self, indexing: Indexing, indices: &Self, picked: &[usize]) -> Result<Option<Pause>> {
+        if !queue::is_in_use() {
+            return Ok(Some(Pause::start()));
+        }
+        index::check(self.layout(), indexing, &indices.view()?, picked).map(|()| None)
     }
 
     /// The tensor with the elements that `indices` picks updated by `values`, in place if nothing shares it.
@@ -29,12 +41,13 @@ impl Tensor {
     pub fn scatter(self, indexing: Indexing, indices: Self, values: Self, update: Update) -> Result<Self> {
         let dtype = self.common_dtype(&values)?;
         let wide = if update == Update::Assign { dtype } else { dtype.compute() };
-        let (mut table, values) = (self.cast(wide)?, values.cast(wide)?);
-        // Computing these first lets go of any hold that they had on the table.
-        let (indices, values) = (indices.view()?, values.view()?);
-        let _watch = Watch::named("index::scatter", wide, table.shape());
-        index::scatter(table.view_mut()?, indexing, &indices, &values, update)?;
-        table.cast(dtype)
+        let (table, values) = (self.cast(wide)?, values.cast(wide)?);
+        values.node.force()?;
+        let _pause = table.check_now(indexing, &indices, values.shape())?;
+        let kernel = move |inputs: &[AnyView], table: AnyViewMut| {
+            index::scatter(table, indexing, &inputs[0], &inputs[1], update)
+        };
+        table.update(&[&indices, &values], kernel)?.cast(dtype)
     }
 
     /// The gradient of a table of `shape`, given `self`, the gradient of what `indices` gathered from it.

@@ -32,7 +32,7 @@ impl Tensor {
         let pooling = Pooling::new(self.shape(), output_size, options)?;
         let (layout, index_dtype) =
             (Layout::channels_last(pooling.output_shape())?, Pooling::index_dtype(self.dtype()));
-        let mut indices = Self::unfilled(index_dtype, layout)?;
+        let mut indices = Self::unfilled(index_dtype, layout);
         let values =
             self.map_image(pooling.output_shape(), &mut |x, out| pooling.max(x, out, Some(indices.view_mut()?)))?;
         Ok((values, indices))

@@ -22,6 +22,8 @@ use std::time::{Duration, Instant};
 
 pub use table::Row;
 
+use himada_kernels::queue::Pause;
+
 use crate::{Tensor, sync};
 
 /// Runs `step` and records every kernel that it launches. Work that was pending before is left out, and work
@@ -31,6 +33,7 @@ use crate::{Tensor, sync};
 pub fn profile<R>(step: impl FnOnce() -> R) -> (R, Profile) {
     // A failed tensor keeps its error for whoever reads it.
     let _ = sync();
+    let _pause = Pause::start();
     let (recording, start) = (recorder::Recording::start(), Instant::now());
     let result = step();
     let _ = sync();

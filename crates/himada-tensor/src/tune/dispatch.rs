@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use himada_core::{Choices, TuningStore};
+use himada_kernels::queue::Pause;
 use himada_kernels::{View, ViewMut};
 use parking_lot::RwLock;
 
@@ -30,6 +31,9 @@ struct Registry {
 
 /// Whether there is any choice. If not, a call skips the registry.
 static IS_TUNED: LazyLock<AtomicBool> = LazyLock::new(|| AtomicBool::new(!REGISTRY.read().choices.is_empty()));
+
+/// Whether a user has registered a kernel.
+static HAS_OWN_KERNELS: AtomicBool = AtomicBool::new(false);
 
 static REGISTRY: LazyLock<RwLock<Registry>> = LazyLock::new(|| {
     let choices = TuningStore::locate().and_then(|store| store.load()).unwrap_or_else(|error| {
@@ -64,8 +68,15 @@ pub(super) fn register(candidate: Candidate) -> Result<()> {
             return Err(Error::Invalid(format!("there is already a {candidate:?}")));
         }
         candidates.push(Arc::new(candidate));
+        HAS_OWN_KERNELS.store(true, Relaxed);
         Ok(())
     })
+}
+
+/// Keeps a launch out of the queue if it may call a user's kernel, which is free to read other tensors or to panic.
+#[inline]
+pub(crate) fn pause_for_own_kernels() -> Option<Pause> {
+    HAS_OWN_KERNELS.load(Relaxed).then(Pause::start)
 }
 
 /// Himada's candidates, then those that have been registered.
@@ -92,7 +103,7 @@ pub(super) fn calls_of(step: impl FnOnce()) -> Vec<Case> {
         }
     }
 
-    let _restore = Restore(SEEN.replace(Some(Vec::new())));
+    let (_pause, _restore) = (Pause::start(), Restore(SEEN.replace(Some(Vec::new()))));
     step();
     // A failed tensor keeps its error for whoever reads it.
     let _ = crate::sync();

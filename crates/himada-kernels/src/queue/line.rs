@@ -1,0 +1,173 @@
+//! The batches that wait their turn, and who runs them.
+//!
+//! One batch runs at a time. The first worker runs them while no thread waits. A thread that waits takes over at
+//! the next batch, and until then shares the worker's tasks, so nothing depends on the worker showing up.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::batch::{Batch, Kernel};
+use super::{Pause, Storage, storage};
+use crate::Result;
+use crate::threads::{Padded, crew};
+
+/// A launch's place in the queue, counted from one.
+pub(crate) type Ticket = u64;
+
+/// A caller that is this many launches ahead waits for half of them. That is a few training steps, and megabytes.
+const MOST_AHEAD: Ticket = 8192;
+
+/// What only the launching thread touches, as a rule.
+pub(super) struct Intake {
+    open: Batch,
+    spare: Vec<Batch>,
+}
+
+/// What it shares with the thread that runs the batches.
+struct Line {
+    waiting: VecDeque<Batch>,
+    /// Their kernels are dropped by the thread that allocated them.
+    done: Vec<Batch>,
+    is_running: bool,
+}
+
+static INTAKE: Padded<Mutex<Intake>> = Padded(Mutex::new(Intake { open: Batch::new(), spare: Vec::new() }));
+static LINE: Padded<Mutex<Line>> =
+    Padded(Mutex::new(Line { waiting: VecDeque::new(), done: Vec::new(), is_running: false }));
+static COMPLETED: Padded<AtomicU64> = Padded(AtomicU64::new(0));
+/// Whether a batch could start, for threads that spin.
+static IS_OFFERED: Padded<AtomicBool> = Padded(AtomicBool::new(false));
+static WAITERS: Padded<AtomicUsize> = Padded(AtomicUsize::new(0));
+
+pub(super) type Entrance = MutexGuard<'static, Intake>;
+
+/// Whether the launch with this ticket, and every one before it, has run.
+#[inline]
+pub(crate) fn is_done(ticket: Ticket) -> bool {
+    ticket == 0 || ticket <= COMPLETED.0.load(Acquire)
+}
+
+impl Line {
+    fn advertise(&self) {
+        IS_OFFERED.0.store(!self.is_running && !self.waiting.is_empty(), Relaxed);
+    }
+}
+
+impl Intake {
+    /// Puts the open batch in line, and takes back those that are done.
+    fn hand_over(&mut self) {
+        let (mut line, known) = (LINE.0.lock(), self.spare.len());
+        if !self.open.is_empty() {
+            let mut next = self.spare.pop().unwrap_or_default();
+            next.last = self.open.last;
+            line.waiting.push_back(std::mem::replace(&mut self.open, next));
+            line.advertise();
+        }
+        let known = known.min(self.spare.len());
+        self.spare.append(&mut line.done);
+        drop(line);
+        self.spare[known..].iter_mut().for_each(Batch::clear);
+    }
+}
+
+/// Lets in a thread whose `last` launch is the queue's last, or any thread if the queue is idle.
+pub(super) fn enter(last: Ticket) -> Option<Entrance> {
+    let mut intake = INTAKE.0.lock();
+    if intake.open.last == last || is_done(intake.open.last) {
+        return Some(intake);
+    }
+    // The thread that has the queue may have left for good.
+    if !intake.open.is_empty() {
+        intake.hand_over();
+        crew::wake_first();
+    }
+    None
+}
+
+pub(super) fn push(
+    mut intake: Entrance,
+    inputs: &[&Storage],
+    outputs: &mut [&mut Storage],
+    kernel: Kernel,
+    bytes: usize,
+) -> Result<Ticket> {
+    inputs.iter().try_for_each(|input| input.check_filled())?;
+    // SAFETY: each is lent or given up at once.
+    if let Err(error) = outputs.iter_mut().try_for_each(|output| unsafe { output.move_to_pool() }) {
+        outputs.iter_mut().for_each(|output| output.retire());
+        return Err(error);
+    }
+    let ticket = intake.open.last + 1;
+    let outputs = outputs.iter_mut().map(|output| output.lend_mut(ticket));
+    intake.open.push(inputs.iter().map(|input| input.lend(ticket)), outputs, kernel, bytes);
+    if intake.open.is_full() {
+        intake.hand_over();
+        drop(intake);
+        crew::wake_first();
+        if !is_done(ticket.saturating_sub(MOST_AHEAD)) {
+            wait(ticket - MOST_AHEAD / 2);
+        }
+    }
+    Ok(ticket)
+}
+
+/// Runs the next batch, unless there is none or one is running. Returns whether it has.
+fn run_next() -> bool {
+    let mut line = LINE.0.lock();
+    let Some(batch) = (!line.is_running).then(|| line.waiting.pop_front()).flatten() else { return false };
+    line.is_running = true;
+    line.advertise();
+    drop(line);
+    // SAFETY: batches are taken in order, one at a time.
+    unsafe { batch.run() };
+
+    let mut line = LINE.0.lock();
+    COMPLETED.0.store(batch.last, Release);
+    line.is_running = false;
+    line.done.push(batch);
+    line.advertise();
+    true
+}
+
+/// Whether there is a batch for the worker.
+#[inline]
+pub(crate) fn wants_worker() -> bool {
+    WAITERS.0.load(Relaxed) == 0 && IS_OFFERED.0.load(Relaxed)
+}
+
+/// The worker's part: runs batches while it is wanted.
+pub(crate) fn work() {
+    let _pause = Pause::at_once();
+    while wants_worker() && run_next() {}
+}
+
+/// Returns when the launch with this ticket is done.
+#[inline]
+pub(super) fn wait(ticket: Ticket) {
+    if !is_done(ticket) {
+        work_until(ticket);
+    }
+}
+
+#[cold]
+fn work_until(ticket: Ticket) {
+    let pause = Pause::at_once();
+    WAITERS.0.fetch_add(1, Relaxed);
+    INTAKE.0.lock().hand_over();
+    while !is_done(ticket) {
+        if !run_next() {
+            crew::stand_in(|| is_done(ticket) || IS_OFFERED.0.load(Relaxed));
+        }
+    }
+    WAITERS.0.fetch_sub(1, Relaxed);
+    if wants_worker() {
+        crew::wake_first();
+    }
+    drop(pause);
+    INTAKE.0.lock().hand_over();
+    storage::release_retired();
+    crate::memory::enforce_cap();
+}
