@@ -5,7 +5,6 @@
 use himada_kernels::queue::{self, Storage};
 use smallvec::SmallVec;
 
-use crate::graph::Node;
 use crate::profile::recorder::{self, Watch};
 use crate::{AnyView, AnyViewMut, DType, Layout, Result, Tensor};
 
@@ -63,8 +62,6 @@ impl Tensor {
 
     #[inline]
     fn launch_on(&mut self, inputs: &[&Self], kernel: impl Kernel) -> Result<()> {
-        let (dtype, layout) = (self.dtype(), self.layout().clone());
-        let out = (Node::storage_mut(&mut self.node), dtype, layout);
-        on_views(inputs.iter().copied(), &[], out, move |inputs, _, out| kernel(inputs, out))
+        on_views(inputs.iter().copied(), &[], self.parts_mut(), move |inputs, _, out| kernel(inputs, out))
     }
 }

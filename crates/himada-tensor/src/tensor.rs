@@ -5,7 +5,7 @@
 //! view of a pending result is as free as any other.
 
 use std::fmt;
-use std::ops::DerefMut;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use himada_kernels::queue::Storage;
@@ -23,15 +23,29 @@ const SERIAL_COPY_BYTES: usize = 512 << 10;
 #[derive(Clone)]
 pub struct Tensor {
     pub(crate) node: Arc<Node>,
-    /// Shared, which keeps the handle small: Burn moves and clones it many times for each op.
-    pub(crate) layout: Arc<Layout>,
-    /// Whether this is all of the node, in row-major order.
-    pub(crate) is_whole: bool,
+    /// Shared, which keeps the handle in two registers: Burn moves and clones it many times for each op.
+    pub(crate) layout: Arc<Placement>,
+}
+
+/// A layout over a node.
+pub(crate) struct Placement {
+    layout: Layout,
+    /// Whether it is all of the node, in row-major order.
+    pub is_whole: bool,
+}
+
+impl Deref for Placement {
+    type Target = Layout;
+
+    #[inline]
+    fn deref(&self) -> &Layout {
+        &self.layout
+    }
 }
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tensor").field("dtype", &self.dtype()).field("layout", &self.layout).finish_non_exhaustive()
+        f.debug_struct("Tensor").field("dtype", &self.dtype()).field("layout", self.layout()).finish_non_exhaustive()
     }
 }
 
@@ -40,7 +54,7 @@ impl Tensor {
     #[inline]
     pub(crate) fn new(node: Arc<Node>, layout: Layout) -> Self {
         let is_whole = layout.len() == node.len && layout.offset() == 0 && layout.is_contiguous();
-        Self { node, layout: Arc::new(layout), is_whole }
+        Self { node, layout: Arc::new(Placement { layout, is_whole }) }
     }
 
     fn from_storage(storage: Storage, dtype: DType, layout: Layout) -> Self {
@@ -174,14 +188,21 @@ impl Tensor {
     /// The elements, to change. They are copied first, which changes the layout, if anything else can see them.
     pub fn view_mut(&mut self) -> Result<AnyViewMut<'_>> {
         self.unshare()?;
-        let dtype = self.dtype();
-        AnyViewMut::new(Node::storage_mut(&mut self.node).write()?, dtype, Layout::clone(&self.layout))
+        let (storage, dtype, layout) = self.parts_mut();
+        AnyViewMut::new(storage.write()?, dtype, layout)
+    }
+
+    /// The parts of a tensor that is new, or has been [unshared](Self::unshare).
+    #[inline]
+    pub(crate) fn parts_mut(&mut self) -> (&mut Storage, DType, Layout) {
+        let (dtype, layout) = (self.dtype(), self.layout().clone());
+        (Node::exclusive_storage(&mut self.node).expect("the tensor is unshared"), dtype, layout)
     }
 
     /// Makes this the only handle to its storage, and gives each position an element of its own.
     pub(crate) fn unshare(&mut self) -> Result<()> {
         self.node.force()?;
-        if !self.layout.is_injective() || !Node::make_exclusive(&mut self.node) {
+        if !self.layout.is_injective() || Node::exclusive_storage(&mut self.node).is_none() {
             *self = self.copy_into(Layout::dense(self.shape(), self.layout.natural_order())?)?;
         }
         recorder::note(|draft| draft.changes(&self.node));

@@ -8,9 +8,10 @@ use std::mem::MaybeUninit;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::fold::{self, Task};
-use super::machine::{self, CHUNK, Code, Instruction, Slot, Span};
+use super::machine::{self, CHUNK, Code, Instruction, LINE, Slot, Span};
 use super::{Fold, Op, Pattern, ReduceOp, Value, loops};
 use crate::scratch::Scratch;
+use crate::simd::vectorized;
 use crate::view::elements_in;
 use crate::{DType, Element, Error, Result, Scalar, with_width};
 
@@ -99,7 +100,9 @@ fn apply_on_machine(code: Code, operands: &[Operand], out: &mut [u8]) -> Result<
         match *operand {
             Operand::Output => {}
             Operand::Constant(value) => {
-                constant[..len.min(CHUNK)].fill(MaybeUninit::new(f32::from_scalar(value)));
+                // In the vectors that the machine reads, which a load takes straight from their stores.
+                let lines = &mut constant.as_chunks_mut::<LINE>().0[..len.min(CHUNK).div_ceil(LINE)];
+                vectorized(#[inline(always)] || lines.fill([MaybeUninit::new(f32::from_scalar(value)); LINE]));
                 *slot = Slot { start: constant.as_mut_ptr().cast(), advance: 0 };
             }
             Operand::Stored(..) => slot.start = operand.block(DType::F32, len, staged)?.as_ptr().cast_mut(),

@@ -10,7 +10,7 @@ use crate::simd::{F32s, Kernel, Mask, Tier, dispatch, prefetch};
 /// The elements in a chunk on the widest tier.
 pub(super) const CHUNK: usize = 256;
 /// The elements in a cache line.
-const LINE: usize = 16;
+pub(super) const LINE: usize = 16;
 
 /// What an instruction does to the accumulator `x`, with the operands `a` and `b`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

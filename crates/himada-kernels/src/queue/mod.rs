@@ -75,7 +75,9 @@ where
 {
     let bytes = inputs.iter().map(|input| input.len()).chain(outputs.iter().map(|output| output.len())).sum::<usize>();
     let pace = PACE.get();
-    if (pace == Pace::Queueing || bytes >= STARTING_BYTES)
+    // Arithmetic on known constants stays here, where the caller may want to look at them.
+    let is_constant = || inputs.iter().all(|input| input.is_inline()) && outputs.iter().all(|output| output.is_inline());
+    if ((pace == Pace::Queueing && !is_constant()) || bytes >= STARTING_BYTES)
         && let Some(intake) = admit(pace)
     {
         return line::push(intake, inputs, outputs, smallbox::smallbox!(kernel), bytes).map(|ticket| LAST.set(ticket));

@@ -72,6 +72,11 @@ impl Storage {
         matches!(self.place, Place::Pooled(_))
     }
 
+    #[inline]
+    pub(super) fn is_inline(&self) -> bool {
+        matches!(self.place, Place::Inline(_))
+    }
+
     /// The bytes, once they have been written.
     #[inline]
     pub fn read(&self) -> Result<&[u8]> {

@@ -8,19 +8,14 @@ use smallvec::SmallVec;
 
 use super::node::{Expression, Node, Operand};
 use super::record::Argument;
-use crate::{DType, Result, Scalar, Tensor};
+use super::watch;
+use crate::{DType, Error, Result, Scalar, Tensor};
 
 /// An op over at most this many elements runs at once, if its operands are ready. Recording and
 /// planning it would cost about as much as the pass over memory that fusion saves.
 const EAGER_LEN: usize = 4096;
 
-/// Whether an op of `len` elements on `arguments` runs at once.
-#[inline(always)]
-pub(super) fn is_quick(len: usize, arguments: &[Argument]) -> bool {
-    len <= EAGER_LEN && arguments.iter().filter_map(Argument::tensor).all(|tensor| tensor.node.storage().is_some())
-}
-
-/// The same for an expression of `len` elements.
+/// Whether `expression`, of `len` elements, is launched at once.
 #[inline]
 pub(super) fn is_short(len: usize, expression: &Expression) -> bool {
     let positions = match expression {
@@ -66,35 +61,89 @@ fn apply<const N: usize>(
     })
 }
 
-/// A [quick](is_quick) op on whole tensors of one shape. Small models spend most of their time
-/// here, so it builds no expression, and an operand that nothing else can see becomes the result.
+/// An operand of [`Tensor::replace_by`].
+#[derive(Clone, Copy)]
+pub(crate) enum Term<'a> {
+    This,
+    /// A quick tensor that lines up with this one.
+    Other(&'a Tensor),
+    Scalar(Scalar),
+}
+
+impl Tensor {
+    /// Whether an op on this tensor, and on others like it, needs no expression at all.
+    #[inline(always)]
+    pub(crate) fn is_quick(&self) -> bool {
+        (1..=EAGER_LEN).contains(&self.node.len)
+            && self.layout.is_whole
+            && self.node.storage().is_some()
+            && watch::is_idle()
+    }
+
+    /// Whether no other handle has this tensor's storage.
+    #[inline(always)]
+    pub(crate) fn is_last(&self) -> bool {
+        Arc::strong_count(&self.node) == 1
+    }
+
+    /// Replaces this [quick](Self::is_quick) tensor by `op` of `terms`, which gives `to`, in place if it can.
+    ///
+    /// Small models spend most of their time here. Moving a handle through a few calls would double it.
+    #[inline(always)]
+    pub(crate) fn replace_by<const N: usize>(&mut self, op: Op, to: DType, terms: [Term; N]) -> Result<()> {
+        let (from, len) = (self.dtype(), self.node.len);
+        if !op.supports(to) {
+            return Err(Error::Unsupported(to));
+        }
+        if from == to
+            && let Some(storage) = Node::exclusive_storage(&mut self.node)
+        {
+            return apply_terms((op, from, to), terms, None, storage);
+        }
+        let mut storage = Storage::new(len * to.size());
+        apply_terms((op, from, to), terms, Some(self), &mut storage)?;
+        self.node = Node::ready(to, storage);
+        Ok(())
+    }
+}
+
+/// [`apply`] for `terms`. Without `this`, the output stands for it.
 #[inline(always)]
-pub(super) fn map_whole<const N: usize>(op: Op, dtype: DType, mut arguments: [Argument; N]) -> Result<Tensor> {
+fn apply_terms<const N: usize>(
+    signature: (Op, DType, DType),
+    terms: [Term; N],
+    this: Option<&Tensor>,
+    out: &mut Storage,
+) -> Result<()> {
     let (mut roles, mut inputs) = ([const { Role::Output }; N], SmallVec::<[&Storage; N]>::new());
-    let (mut from, mut len, mut heir) = (dtype, 0, None);
-    for (index, (argument, role)) in arguments.iter_mut().zip(&mut roles).enumerate() {
-        match argument {
-            Argument::Scalar(value) => *role = Role::Constant(*value),
-            Argument::Tensor(tensor) => {
-                (from, len) = (tensor.dtype(), tensor.node.len);
-                if heir.is_none() && from == dtype && Node::make_exclusive(&mut tensor.node) {
-                    heir = Some((index, Node::storage_mut(&mut tensor.node)));
-                } else {
-                    *role = Role::Input(None);
-                    inputs.push(tensor.node.storage().expect("the operands are ready"));
-                }
+    for (term, role) in terms.into_iter().zip(&mut roles) {
+        match (term, this) {
+            (Term::Scalar(value), _) => *role = Role::Constant(value),
+            (Term::Other(tensor), _) | (Term::This, Some(tensor)) => {
+                *role = Role::Input(None);
+                inputs.push(tensor.node.storage().expect("the operands are ready"));
             }
+            (Term::This, None) => {}
         }
     }
-    let mut fresh = None;
-    let (index, out) = heir.unwrap_or_else(|| (0, fresh.insert(Storage::new(len * dtype.size()))));
-    apply((op, from, dtype), (roles, N as u8), &inputs, out)?;
-    drop(inputs);
-    let tensor = arguments.into_iter().skip(index).find_map(Argument::into_tensor).expect("an op has a tensor argument");
-    Ok(match fresh {
-        Some(storage) => Tensor { node: Node::ready(dtype, storage), ..tensor },
-        None => tensor,
-    })
+    apply(signature, (roles, N as u8), &inputs, out)
+}
+
+/// An op on [quick](Tensor::is_quick) tensors that line up. One that nothing else can see becomes the result.
+#[inline(always)]
+pub(super) fn map_whole<const N: usize>(op: Op, dtype: DType, mut arguments: [Argument; N]) -> Result<Tensor> {
+    let find = |suits: fn(&Tensor) -> bool| arguments.iter().position(|argument| argument.tensor().is_some_and(suits));
+    let heir = find(Tensor::is_last).or_else(|| find(|_| true)).expect("an op has a tensor argument");
+    let Argument::Tensor(mut this) = std::mem::replace(&mut arguments[heir], Argument::Scalar(0.into())) else {
+        unreachable!("the heir is a tensor")
+    };
+    let terms: [Term; N] = std::array::from_fn(|index| match &arguments[index] {
+        _ if index == heir => Term::This,
+        Argument::Tensor(other) => Term::Other(other),
+        Argument::Scalar(value) => Term::Scalar(*value),
+    });
+    this.replace_by(op, dtype, terms)?;
+    Ok(this)
 }
 
 /// The node of a [short](is_short) expression.

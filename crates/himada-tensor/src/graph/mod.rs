@@ -24,6 +24,7 @@ mod tests;
 mod watch;
 
 pub use backlog::sync;
+pub(crate) use eager::Term;
 pub(crate) use node::Node;
 pub(crate) use producer::Producer;
 pub(crate) use record::Argument;

@@ -85,6 +85,7 @@ enum Outcome {
 }
 
 impl Node {
+    #[inline]
     pub fn ready(dtype: DType, storage: Storage) -> Arc<Self> {
         let len = storage.len() >> dtype.size().ilog2();
         Arc::new(Self { outcome: Outcome::Known(storage), ..Self::blank(dtype, len) })
@@ -153,34 +154,31 @@ impl Node {
         })
     }
 
-    /// If `node` is finished and the last handle, cuts it loose from the backlog's weak references.
-    #[inline]
-    pub fn make_exclusive(node: &mut Arc<Self>) -> bool {
-        static PLACEHOLDER: LazyLock<Arc<Node>> = LazyLock::new(|| Arc::new(Node::blank(DType::U8, 0)));
-
+    /// The storage of a ready node, to change, if this is its last handle.
+    #[inline(always)]
+    pub fn exclusive_storage(node: &mut Arc<Self>) -> Option<&mut Storage> {
         if Arc::strong_count(node) > 1 {
-            return false;
+            return None;
         }
         if Arc::weak_count(node) > 0 {
-            let (dtype, taken) = (node.dtype, std::mem::replace(node, PLACEHOLDER.clone()));
-            let id = taken.id.load(Relaxed);
-            *node = taken.into_storage().map_or_else(|shared| shared, |storage| Self::ready(dtype, storage));
-            node.id.store(id, Relaxed);
+            Self::leave_backlog(node);
         }
-        Arc::get_mut(node).is_some()
-    }
-
-    /// The storage of a ready node that is [exclusive](Self::make_exclusive).
-    #[inline]
-    pub fn storage_mut(node: &mut Arc<Self>) -> &mut Storage {
-        let node = Arc::get_mut(node).expect("the node is exclusive");
+        let node = Arc::get_mut(node)?;
         node.kept.take();
         match &mut node.outcome {
-            Outcome::Known(storage) => storage,
-            Outcome::Awaited(outcome) => {
-                outcome.get_mut().and_then(|outcome| outcome.as_mut().ok()).expect("the node is ready")
-            }
+            Outcome::Known(storage) => Some(storage),
+            Outcome::Awaited(outcome) => outcome.get_mut()?.as_mut().ok(),
         }
+    }
+
+    /// Moves the storage of a ready node with one handle to a node that no weak reference knows.
+    fn leave_backlog(node: &mut Arc<Self>) {
+        static PLACEHOLDER: LazyLock<Arc<Node>> = LazyLock::new(|| Arc::new(Node::blank(DType::U8, 0)));
+
+        let (dtype, taken) = (node.dtype, std::mem::replace(node, PLACEHOLDER.clone()));
+        let id = taken.id.load(Relaxed);
+        *node = taken.into_storage().map_or_else(|shared| shared, |storage| Self::ready(dtype, storage));
+        node.id.store(id, Relaxed);
     }
 }
 

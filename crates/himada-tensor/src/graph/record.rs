@@ -40,11 +40,6 @@ impl Argument {
     pub fn tensor(&self) -> Option<&Tensor> {
         if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
     }
-
-    #[inline]
-    pub fn into_tensor(self) -> Option<Tensor> {
-        if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
-    }
 }
 
 /// The node for `expression`: its result if that is quick to get, and otherwise a pending node.
@@ -133,16 +128,11 @@ impl Tensor {
         let mut tensors = arguments.iter().filter_map(Argument::tensor);
         let first = tensors.next().expect("an op has a tensor argument");
         let len = first.node.len;
-        if len == 0
-            || !first.is_whole
-            || !tensors.all(|other| {
-                other.is_whole && (Arc::ptr_eq(&other.layout, &first.layout) || other.shape().iter().eq(first.shape()))
-            })
-        {
+        if len == 0 || !first.layout.is_whole || !tensors.all(|other| other.lines_up_with(first)) {
             return Self::map_views(op, dtype, arguments.into_iter().collect());
         }
         // The common case needs no planning of the layout.
-        if eager::is_quick(len, &arguments) && watch::is_idle() {
+        if arguments.iter().filter_map(Argument::tensor).all(Self::is_quick) {
             return eager::map_whole(op, dtype, arguments);
         }
         let (layout, mut operands) = (first.layout.clone(), SmallVec::new());
@@ -152,7 +142,13 @@ impl Tensor {
                 Argument::Tensor(tensor) => Operand::Aligned(tensor.node),
             });
         }
-        Ok(Self { node: record(dtype, len, Expression::Map(op, operands))?, layout, is_whole: true })
+        Ok(Self { node: record(dtype, len, Expression::Map(op, operands))?, layout })
+    }
+
+    /// Whether this is whole, and has the shape of `whole`.
+    #[inline(always)]
+    pub(crate) fn lines_up_with(&self, whole: &Self) -> bool {
+        Arc::ptr_eq(&self.layout, &whole.layout) || (self.layout.is_whole && self.shape().iter().eq(whole.shape()))
     }
 
     fn map_views(op: Op, dtype: DType, arguments: SmallVec<[Argument; 3]>) -> Result<Self> {
@@ -204,7 +200,7 @@ impl Tensor {
         };
         shape[axes].fill(1);
         let node = record(dtype, fold.results(), Expression::Reduce(op, fold, Operand::Aligned(self.node)))?;
-        Ok(Self { node, layout: Arc::new(Layout::contiguous(&shape)?), is_whole: true })
+        Ok(Self::new(node, Layout::contiguous(&shape)?))
     }
 
     /// Records a reduction of the axes `order[rows]`, of a tensor that is not empty. `order` holds

@@ -2,6 +2,7 @@
 
 use crate::BinaryOp::{Add, Div, Max, Min, Mul, Sub};
 use crate::UnaryOp::{Abs, Exp, GeluDerivative, Log, Log1p, Neg, Sigmoid, Sqrt};
+use crate::graph::Argument;
 use crate::{CompareOp, Error, ReduceOp, Result, Tensor};
 
 impl Tensor {
@@ -12,7 +13,7 @@ impl Tensor {
 
     /// The gradient of [`relu`](Self::relu), from its input or its output.
     pub fn relu_backward(self, grad: Self) -> Result<Self> {
-        grad.mask_fill(self.compare_scalar(CompareOp::LessEqual, 0)?, 0)
+        self.choose_by(CompareOp::LessEqual, 0.0, [Argument::Scalar(0.into()), Argument::Tensor(grad)])
     }
 
     /// Each negative element times `slope`, and the others as they are.
@@ -28,7 +29,7 @@ impl Tensor {
     }
 
     fn replace_negative(self, replacement: Self) -> Result<Self> {
-        Self::select(self.clone().compare_scalar(CompareOp::Less, 0)?, replacement, self)
+        self.clone().choose_by(CompareOp::Less, 0.0, [replacement, self].map(Argument::Tensor))
     }
 
     /// `grad` times the `derivative` of this tensor, rounded once.

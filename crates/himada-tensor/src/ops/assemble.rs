@@ -4,7 +4,6 @@ use himada_kernels::resample::{image_shape, window_count};
 use himada_kernels::{Dims, concat, copy};
 use smallvec::SmallVec;
 
-use crate::graph::Node;
 use crate::{AnyView, AnyViewMut, Error, Layout, Result, Tensor};
 
 /// A `cat` that adds at most this fraction to its first tensor looks like a step of a growing cache.
@@ -67,7 +66,7 @@ impl Tensor {
         let first_size = parts[0].shape()[axis];
         let grows = parts[0].len() >= GROWING_LEN
             && size - first_size <= first_size / GROWTH_STEP
-            && Node::make_exclusive(&mut parts[0].node);
+            && parts[0].is_last();
         if grows && let Some(layout) = parts[0].extended(axis, size) {
             let grown = Self::new(parts.remove(0).node, layout);
             return grown.update(&parts.iter().collect::<SmallVec<[_; 2]>>(), join(first_size));

@@ -3,7 +3,7 @@
 use himada_kernels::Dims;
 use himada_kernels::block::{Generator, Op};
 
-use crate::graph::Argument;
+use crate::graph::{Argument, Term};
 use crate::{BinaryOp, CompareOp, DType, Element, Error, Layout, ReduceOp, Result, Scalar, Tensor, UnaryOp};
 
 impl Tensor {
@@ -59,13 +59,32 @@ impl Tensor {
     }
 
     /// `op` of each element.
-    pub fn unary(self, op: UnaryOp) -> Result<Self> {
+    pub fn unary(mut self, op: UnaryOp) -> Result<Self> {
         let dtype = self.dtype();
+        if self.is_quick_f32() {
+            return self.replace_by(Op::Unary(op), dtype, [Term::This]).map(|()| self);
+        }
         Self::compute(Op::Unary(op), dtype, [Argument::Tensor(self)])?.cast(dtype)
     }
 
     /// `op` of each pair of elements. An integer division by zero is refused.
-    pub fn binary(self, op: BinaryOp, other: Self) -> Result<Self> {
+    pub fn binary(mut self, op: BinaryOp, mut other: Self) -> Result<Self> {
+        if !(self.is_quick_f32() && other.is_quick_f32() && other.lines_up_with(&self)) {
+            self.pair(op, other)
+        } else if self.is_last() || !other.is_last() {
+            self.replace_by(Op::Binary(op), DType::F32, [Term::This, Term::Other(&other)]).map(|()| self)
+        } else {
+            other.replace_by(Op::Binary(op), DType::F32, [Term::Other(&self), Term::This]).map(|()| other)
+        }
+    }
+
+    /// Whether an op on this tensor has no special case to look for, and no type to convert.
+    #[inline(always)]
+    pub(super) fn is_quick_f32(&self) -> bool {
+        self.dtype() == DType::F32 && self.is_quick()
+    }
+
+    fn pair(self, op: BinaryOp, other: Self) -> Result<Self> {
         let dtype = self.common_dtype(&other)?;
         if op == BinaryOp::Mul && dtype.is_float() {
             // Autodiff broadcasts a gradient by multiplying it with ones, which a view does for free.
@@ -84,6 +103,13 @@ impl Tensor {
     fn contains_zero(&self) -> Result<bool> {
         let axes: Dims = (0..self.rank()).collect();
         Ok(!self.is_empty() && self.clone().cast(DType::Bool)?.reduce(ReduceOp::Min, &axes)?.to_vec::<u8>()? == [0])
+    }
+
+    /// `yes` where this tensor and `bound` compare as `op` says, and `no` elsewhere. No mask is made.
+    pub(super) fn choose_by(self, op: CompareOp, bound: f64, [yes, no]: [Argument; 2]) -> Result<Self> {
+        let dtype = yes.tensor().or(no.tensor()).map_or(self.dtype(), Self::dtype);
+        let truth = Self::compute(Op::Compare(op), self.dtype(), [Argument::Tensor(self), Argument::Scalar(bound.into())])?;
+        Self::compute(Op::Select, dtype, [yes, no, Argument::Tensor(truth)])?.cast(dtype)
     }
 
     /// Where `op` holds between this tensor and `other`, as a bool tensor.

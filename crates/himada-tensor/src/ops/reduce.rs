@@ -30,7 +30,7 @@ impl Tensor {
             }
             _ if self.is_empty() => Self::full(&shape, op == ReduceOp::Prod, dtype),
             (1, _) => Ok(self),
-            _ if self.is_whole && self.node.is_finished() && axes.is_sorted_by(|a, b| a + 1 == *b) => {
+            _ if self.layout.is_whole && self.node.is_finished() && axes.is_sorted_by(|a, b| a + 1 == *b) => {
                 self.widened(|wide| wide.fold_whole(op, axes[0]..axes[0] + axes.len()))
             }
             _ => {

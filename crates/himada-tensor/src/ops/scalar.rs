@@ -6,7 +6,7 @@
 use himada_kernels::block::Op;
 
 use super::elementwise::{division_by_zero, rounded};
-use crate::graph::Argument;
+use crate::graph::{Argument, Term};
 use crate::{BinaryOp, CompareOp, DType, Element, Error, Result, Scalar, Tensor, UnaryOp};
 
 /// Whole powers up to this are multiplied out, which stays within 2 ULP.
@@ -34,7 +34,14 @@ impl Tensor {
         self.with_scalar(op, value.into())
     }
 
-    fn with_scalar(self, op: BinaryOp, mut value: Scalar) -> Result<Self> {
+    fn with_scalar(mut self, op: BinaryOp, value: Scalar) -> Result<Self> {
+        if self.is_quick_f32() && op != BinaryOp::Pow {
+            return self.replace_by(Op::Binary(op), DType::F32, [Term::This, Term::Scalar(value)]).map(|()| self);
+        }
+        self.pair_with_scalar(op, value)
+    }
+
+    fn pair_with_scalar(self, op: BinaryOp, mut value: Scalar) -> Result<Self> {
         let dtype = self.dtype();
         match (op, saturated(value, dtype)) {
             (BinaryOp::Pow, _) if dtype.is_float() => {
@@ -69,8 +76,8 @@ impl Tensor {
             self.float_power(0.5)?.recip()
         } else if exponent == 0.5 {
             // Unlike `sqrt`, `pow` gives +0 for -0 and +infinity for -infinity.
-            let lowest = self.clone().compare_scalar(CompareOp::Equal, f64::NEG_INFINITY)?;
-            self.binary_scalar(BinaryOp::Add, 0.0)?.unary(UnaryOp::Sqrt)?.mask_fill(lowest, f64::INFINITY)
+            let root = Argument::Tensor(self.clone().binary_scalar(BinaryOp::Add, 0.0)?.unary(UnaryOp::Sqrt)?);
+            self.choose_by(CompareOp::Equal, f64::NEG_INFINITY, [Argument::Scalar(f64::INFINITY.into()), root])
         } else if exponent == -1.0 || exponent == -2.0 {
             self.recip()?.float_power(-exponent)
         } else if exponent.fract() == 0.0 && (1.0..=MULTIPLIED_POWER).contains(&exponent) {
