@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use crate::simd::{Kernel, SQUARE, SquareRow, Tier, dispatch, prefetch, transpose_block, transpose_square};
+use crate::simd::{Kernel, LINE, Tier, dispatch, least_square, piece_starts, prefetch, square_side, transpose_block};
 use crate::threads::{self, SharedSlice};
 use crate::{AnyView, AnyViewMut, Axes, Axis, DType, Dims, Error, Layout, Offsets, Result, merge_axes, with_width};
 
@@ -16,8 +16,8 @@ use crate::{AnyView, AnyViewMut, Axes, Axis, DType, Dims, Error, Layout, Offsets
 const TRANSPOSED_SIDE_BYTES: usize = 128;
 /// The bytes in any other tile: enough to hide the cost of starting a `memcpy`.
 const TILE_BYTES: usize = 16 << 10;
-/// How far along its runs a transposition fetches ahead: four cache lines.
-const FETCHED_ROWS: usize = 64;
+/// The cache lines that a transposition fetches ahead along its runs.
+const FETCHED_LINES: usize = 4;
 /// The bytes that a core copies in a cycle when they are in L2.
 const BYTES_PER_CYCLE: usize = 12;
 
@@ -188,7 +188,7 @@ struct Tile<T> {
 }
 
 impl<T: Pod> Tile<T> {
-    const SIDE: usize = size_of::<SquareRow>() / size_of::<T>();
+    const SIDE: usize = least_square::<T>();
 
     /// The same loops, started at another position.
     #[inline(always)]
@@ -203,7 +203,7 @@ impl<T: Pod> Tile<T> {
         // SAFETY: each arm visits exactly the tile's positions.
         unsafe {
             if transposes && rows.size.min(columns.size) >= Self::SIDE {
-                self.transpose();
+                dispatch(Transpose(self));
             } else if columns.size < Self::SIDE && rows.size > columns.size {
                 Self { rows: columns, columns: rows, ..self }.copy_rows();
             } else {
@@ -231,52 +231,28 @@ impl<T: Pod> Tile<T> {
             }
         }
     }
-
-    /// Needs unit strides along the destination's rows and the source's columns, and room for one square.
-    unsafe fn transpose(self) {
-        if size_of::<T>() == 4 && self.rows.size.min(self.columns.size) >= SQUARE {
-            return dispatch(WideSquares(self));
-        }
-        for row in square_starts(self.rows.size, Self::SIDE) {
-            for column in square_starts(self.columns.size, Self::SIDE) {
-                let square = self.at(row, column);
-                // SAFETY: the square lies within the tile, and each run of it is consecutive.
-                unsafe {
-                    transpose_square::<T>(
-                        |index| square.at(0, index).from.cast::<SquareRow>().read(),
-                        |index, run| square.at(index, 0).to.cast::<SquareRow>().write(run),
-                    );
-                }
-            }
-        }
-    }
 }
 
-/// The last square is moved back to fit, which copies a few elements twice.
-#[inline(always)]
-fn square_starts(size: usize, side: usize) -> impl Iterator<Item = usize> {
-    (0..size.div_ceil(side)).map(move |at| (at * side).min(size - side))
-}
+/// Copies a tile that has unit strides along the destination's rows and the source's columns, and room for one square.
+/// Made only by [`Tile::copy`].
+struct Transpose<T>(Tile<T>);
 
-/// [`Tile::transpose`] in the tier's widest squares, for a tile of 4-byte elements that has room for one.
-struct WideSquares<T>(Tile<T>);
-
-impl<T: Pod> Kernel for WideSquares<T> {
+impl<T: Pod> Kernel for Transpose<T> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Tier>(self, simd: S) {
-        let Self(tile) = self;
-        let (from_stride, to_stride) = (tile.columns.strides[1], tile.rows.strides[0]);
-        for row in square_starts(tile.rows.size, SQUARE) {
-            for column in square_starts(tile.columns.size, SQUARE) {
+        let (Self(tile), line) = (self, LINE / size_of::<T>());
+        let side = square_side::<S, T>([tile.rows.size, tile.columns.size]);
+        for row in piece_starts(tile.rows.size, side) {
+            for column in piece_starts(tile.columns.size, side) {
                 let Tile { from, to, .. } = tile.at(row, column);
-                // Too many runs are read side by side for the hardware to follow. Two squares share each line.
-                for run in 0..SQUARE / 2 {
-                    prefetch(tile.at(row + FETCHED_ROWS, column + run + row / 2 % SQUARE).from);
+                // Too many runs are read side by side for the hardware to follow. The squares that share a line take turns.
+                for run in 0..side * side / line {
+                    prefetch(tile.at(row + FETCHED_LINES * line, column + run + row % line * side / line).from);
                 }
                 // SAFETY: the square lies within the tile, and each run of it is consecutive.
-                unsafe { transpose_block::<S, u32>(simd, from.cast(), from_stride, to.cast(), to_stride) };
+                unsafe { transpose_block(simd, side, (from, tile.columns.strides[1]), (to, tile.rows.strides[0])) };
             }
         }
     }

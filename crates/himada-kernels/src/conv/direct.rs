@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Algorithm;
 use super::job::{Correlation, Geometry, WeightGradient};
-use super::patches::{Patches, copy_runs};
+use super::patches::{Patches, fill_rows};
 use crate::gemm::{self, Input, Matrix, MatrixMut, Operand, Source, Start, Storage, TileShape, Window, chunks};
 use crate::memory::Buffer;
 use crate::scratch::Scratch;
@@ -194,7 +194,7 @@ pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<
                 || {
                     for (index, window) in rows() {
                         // SAFETY: parts have pixels of their own, and these of this part belong to this task.
-                        copy_runs(&sums[index * channels..], channels, unsafe {
+                        fill_rows(&sums[index * channels..], channels, unsafe {
                             MatrixMut::from_raw(out.as_ptr(), window)
                         });
                     }

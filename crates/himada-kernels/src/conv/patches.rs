@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::job::Geometry;
 use crate::gemm::{Ahead, MatrixMut, Source, Window};
-use crate::simd::{Real, vectorized};
+use crate::simd::{Real, copy_runs, vectorized};
 use crate::{Layout, Result};
 
 pub(super) struct Patches<'a, T> {
@@ -112,7 +112,7 @@ impl<T: Real> Source<T> for Patches<'_, T> {
                             [piece.inside.start, piece.inside.end].map(|x| x.clamp(targets.start, targets.end));
                         if from < to {
                             let out = out.block(from - targets.start..to - targets.start, 0..end - start);
-                            copy_runs(&source[first(from) as usize..], line.stride * channels, out);
+                            fill_rows(&source[first(from) as usize..], line.stride * channels, out);
                         }
                         for target in (targets.start..from).chain(to..targets.end) {
                             copy_clipped(source, first(target), out.row(target - targets.start));
@@ -134,33 +134,11 @@ fn copy_clipped<T: Real>(source: &[T], first: isize, out: &mut [T]) {
     }
 }
 
-/// Fills the rows of `out` from runs that start every `step` elements. The runs are often too short for a
-/// call of `memcpy` each, so they are covered by moves of a fixed size, of which the last overlaps.
+/// Fills the rows of `out`, which has some, from runs that start every `step` elements.
 #[inline(always)]
-pub(super) fn copy_runs<T: Copy>(source: &[T], step: usize, out: MatrixMut<T>) {
-    #[inline(always)]
-    fn in_moves_of<T: Copy, const N: usize>(source: &[T], step: usize, mut out: MatrixMut<T>) {
-        let [rows, len] = out.shape();
-        assert!(len >= N && (rows - 1) * step + len <= source.len());
-        for row in 0..rows {
-            let (from, to) = (source.as_ptr().wrapping_add(row * step), out.pointer(row, 0));
-            let mut at = 0;
-            loop {
-                // SAFETY: `at + N` is within the run, and the runs were checked above.
-                unsafe { to.add(at).cast::<[T; N]>().write(from.add(at).cast::<[T; N]>().read()) };
-                if at == len - N {
-                    break;
-                }
-                at = (at + N).min(len - N);
-            }
-        }
-    }
-
-    match out.shape()[1] {
-        16.. => in_moves_of::<T, 16>(source, step, out),
-        8.. => in_moves_of::<T, 8>(source, step, out),
-        4.. => in_moves_of::<T, 4>(source, step, out),
-        2.. => in_moves_of::<T, 2>(source, step, out),
-        _ => in_moves_of::<T, 1>(source, step, out),
-    }
+pub(super) fn fill_rows<T: Copy>(source: &[T], step: usize, mut out: MatrixMut<T>) {
+    let [rows, len] = out.shape();
+    assert!((rows - 1) * step + len <= source.len());
+    // SAFETY: the runs were checked above, and the rows are those of `out`.
+    unsafe { copy_runs((source.as_ptr(), step as isize), (out.pointer(0, 0), out.stride()), [rows, len]) };
 }

@@ -3,7 +3,7 @@
 use super::matrix::{Matrix, MatrixMut, chunks};
 use super::source::Operand;
 use super::tile::TileShape;
-use crate::simd::{Kernel, Lane, SQUARE, Tier, dispatch, transpose_block};
+use crate::simd::{Kernel, Lane, Tier, copy_runs, dispatch, least_square, piece_starts, square_side, transpose_block};
 
 /// Copies `from` to `to`, which has its shape.
 pub(crate) fn copy<T: Lane>(from: Matrix<T>, to: MatrixMut<T>) {
@@ -16,9 +16,12 @@ pub(crate) fn copy<T: Lane>(from: Matrix<T>, to: MatrixMut<T>) {
         fn run<S: Tier>(self, simd: S) {
             let Self(from, mut to) = self;
             let (window, [rows, columns]) = (from.window(), from.shape());
-            if window.has_dense_rows() && columns > 0 {
-                (0..rows).for_each(|row| copy_run(from.row(row), to.row(row)));
-            } else if window.has_dense_columns() && rows >= SQUARE && columns >= SQUARE {
+            if window.has_dense_rows() {
+                // SAFETY: these are the rows of both matrices.
+                unsafe {
+                    copy_runs((from.pointer(0, 0), window.strides[0]), (to.pointer(0, 0), to.stride()), window.shape)
+                };
+            } else if window.has_dense_columns() && rows.min(columns) >= least_square::<T>() {
                 transpose(simd, from, to);
             } else {
                 for row in 0..rows {
@@ -32,36 +35,15 @@ pub(crate) fn copy<T: Lane>(from: Matrix<T>, to: MatrixMut<T>) {
     dispatch(Copy(from, to));
 }
 
-/// A short run is two moves that overlap, which costs less than a call of `memcpy`.
-#[inline(always)]
-pub(super) fn copy_run<T: Copy>(from: &[T], to: &mut [T]) {
-    #[inline(always)]
-    fn ends<T: Copy, const N: usize>(from: &[T], to: &mut [T]) {
-        let last = from.len() - N;
-        to[..N].copy_from_slice(&from[..N]);
-        to[last..][..N].copy_from_slice(&from[last..][..N]);
-    }
-
-    match from.len() {
-        2..4 => ends::<T, 2>(from, to),
-        4..8 => ends::<T, 4>(from, to),
-        8..16 => ends::<T, 8>(from, to),
-        16..=32 => ends::<T, 16>(from, to),
-        _ => to.copy_from_slice(from),
-    }
-}
-
-/// Copies a matrix with dense columns, and no side shorter than a square. The last squares overlap
-/// their neighbours, so that no edge is left over.
+/// Copies a matrix with dense columns and room for a square.
 #[inline(always)]
 fn transpose<S: Tier, T: Lane>(simd: S, from: Matrix<T>, mut to: MatrixMut<T>) {
-    let [rows, columns] = from.shape();
-    for columns in chunks(columns, SQUARE) {
-        for rows in chunks(rows, SQUARE) {
-            let (row, column) = (rows.end - SQUARE, columns.end - SQUARE);
-            let (source, target) = (from.pointer(row, column), to.pointer(row, column));
+    let ([rows, columns], side) = (from.shape(), square_side::<S, T>(from.shape()));
+    for column in piece_starts(columns, side) {
+        for row in piece_starts(rows, side) {
+            let source = (from.pointer(row, column), from.window().strides[1]);
             // SAFETY: the square lies in both matrices.
-            unsafe { transpose_block(simd, source, from.window().strides[1], target, to.stride()) };
+            unsafe { transpose_block(simd, side, source, (to.pointer(row, column), to.stride())) };
         }
     }
 }
@@ -74,12 +56,10 @@ pub(super) fn packed_len<T: Lane>([depth, columns]: [usize; 2]) -> usize {
 /// Packs a right operand into `buffer`, of at least [`packed_len`] elements.
 pub(super) fn pack<T: Lane>(right: Operand<T>, buffer: &mut [T]) {
     let ([depth, columns], TileShape { lanes, width }) = (right.shape(), TileShape::of::<T>());
-    if columns % lanes != 0 {
-        // Stale values in the spare lanes would do no harm to results, but denormals are slow on some CPUs.
-        dispatch(Clear(
-            &mut buffer[columns / width * width * depth..][..width * depth],
-            columns % width / lanes * lanes,
-        ));
+    // Only a panel that is narrower than a vector is read past its columns. Stale values there would do no harm
+    // to results, but denormals are slow on some CPUs.
+    if (1..lanes).contains(&(columns % width)) {
+        dispatch(Clear(&mut buffer[columns / width * width * depth..][..width * depth]));
     }
     right.for_blocks(width, &mut |[row, column], block| {
         let panels = &mut buffer[column * depth + row * width..];
@@ -95,8 +75,8 @@ pub(super) fn pack<T: Lane>(right: Operand<T>, buffer: &mut [T]) {
     });
 }
 
-/// Zeroes the vector at one column of a panel.
-struct Clear<'a, T>(&'a mut [T], usize);
+/// Zeroes the first vector in each row of a panel.
+struct Clear<'a, T>(&'a mut [T]);
 
 impl<T: Lane> Kernel for Clear<'_, T> {
     type Output = ();
@@ -104,7 +84,7 @@ impl<T: Lane> Kernel for Clear<'_, T> {
     #[inline(always)]
     fn run<S: Tier>(self, _: S) {
         let TileShape { lanes, width } = TileShape::on::<S, T>();
-        self.0.chunks_exact_mut(width).for_each(|row| row[self.1..][..lanes].fill(T::default()));
+        self.0.chunks_exact_mut(width).for_each(|row| row[..lanes].fill(T::default()));
     }
 }
 

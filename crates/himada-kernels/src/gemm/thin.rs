@@ -4,12 +4,11 @@
 
 use bytemuck::Zeroable;
 
-use super::ahead::LINE;
 use super::code::{Code, Plain, SPAN, span_vectors};
 use super::matrix::{Matrix, MatrixMut, Window, chunks};
 use super::source::Source;
 use crate::scratch::Scratch;
-use crate::simd::{Kernel, Lane, Tier, dispatch, prefetch};
+use crate::simd::{Kernel, LINE, Lane, Tier, dispatch, prefetch};
 
 /// What the right operand's lines are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

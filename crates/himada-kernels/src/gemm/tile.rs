@@ -3,18 +3,15 @@
 //! Each output is `start + (the products, summed from zero in the order of depth)`, whatever tile it
 //! falls in, so no way of cutting rows and columns changes a bit of it.
 
-use std::slice::{from_raw_parts, from_raw_parts_mut};
-
 use bytemuck::Zeroable;
 
-use super::ahead::{Ahead, LINE, STRETCH};
-use super::pack::copy_run;
-use crate::simd::{Kernel, Lane, Tier, add_groups, dispatch, outline, prefetch};
+use super::ahead::{Ahead, STRETCH};
+use crate::simd::{Kernel, LINE, Lane, Tier, add_groups, copy_runs, dispatch, outline, prefetch};
 
 /// The rows of a full tile. With 2 vectors of 16 registers, or 4 of 32, that leaves just enough for the operands.
 pub(crate) const HEIGHT: usize = 6;
 /// The rows of a tile that is one vector wide. With fewer sums, each step would wait for the one before.
-pub(super) const TALL: usize = 2 * HEIGHT;
+const TALL: usize = 2 * HEIGHT;
 /// The bytes in the widest vector of any tier.
 const WIDEST: usize = 64;
 
@@ -51,6 +48,12 @@ impl TileShape {
         }
 
         dispatch(Ask::<T>(std::marker::PhantomData))
+    }
+
+    /// About the tiles that cover an output of this shape.
+    pub fn count<T: Lane>(self, [rows, columns]: [usize; 2]) -> usize {
+        let height = next_height::<T, 1>(rows.max(1), columns.div_ceil(self.lanes));
+        rows.div_ceil(height) * columns.div_ceil(self.width)
     }
 }
 
@@ -131,15 +134,11 @@ impl<T: Lane, const GROUP: usize> Strip<'_, T, GROUP> {
         unsafe {
             let mut tile = Strip::<T, GROUP> { addend: None, out: (sums, stride), ahead: self.ahead, ..*self };
             tile.run(simd, height, 1);
+            let Some(addend) = self.addend else { return copy_runs((sums, stride), self.out, [height, columns]) };
             for row in 0..height as isize {
                 let (sums, out) = (sums.offset(row * stride), self.out.0.offset(row * self.out.1));
-                match self.addend {
-                    None => copy_run(from_raw_parts(sums, columns), from_raw_parts_mut(out, columns)),
-                    Some((addend, stride)) => {
-                        for column in 0..columns {
-                            *out.add(column) = (*addend.offset(row * stride).add(column)).plus(*sums.add(column));
-                        }
-                    }
+                for column in 0..columns {
+                    *out.add(column) = (*addend.0.offset(row * addend.1).add(column)).plus(*sums.add(column));
                 }
             }
         }

@@ -8,6 +8,7 @@ mod groups;
 mod halves;
 mod lane;
 mod real;
+mod runs;
 mod square;
 mod transpose;
 mod vector;
@@ -20,9 +21,9 @@ pub(crate) use groups::{add_groups, group_size, has_groups};
 pub(crate) use halves::{narrow_to_halves, widen_halves};
 pub(crate) use lane::Lane;
 pub(crate) use real::{Real, Reals};
-pub use square::{SquareRow, transpose_square};
-pub(crate) use transpose::{SQUARE, prefetch, transpose_block};
-pub use vector::{F32s, Mask, U32s};
+pub(crate) use runs::{copy_runs, piece_starts};
+pub(crate) use transpose::{LINE, SQUARE, least_square, prefetch, square_side, transpose_block};
+pub(crate) use vector::{F32s, Mask, U32s};
 pub(crate) use widen::{Widen, load_codes};
 
 /// An instruction-set tier: pulp's operations, and those that pulp lacks.
@@ -165,6 +166,12 @@ fn unavailable(isa: Isa) -> ! {
 /// The closure must be marked `#[inline(always)]`.
 #[inline]
 pub fn vectorized<R>(loops: impl FnOnce() -> R) -> R {
+    vectorized_on(config().isa, loops)
+}
+
+/// [`vectorized`] on the given tier.
+#[inline]
+pub(crate) fn vectorized_on<R>(isa: Isa, loops: impl FnOnce() -> R) -> R {
     struct Loops<F>(F);
 
     impl<R, F: FnOnce() -> R> Kernel for Loops<F> {
@@ -176,5 +183,5 @@ pub fn vectorized<R>(loops: impl FnOnce() -> R) -> R {
         }
     }
 
-    dispatch(Loops(loops))
+    dispatch_on(isa, Loops(loops))
 }

@@ -1,14 +1,14 @@
-//! Transposition of a small square in 16-byte registers, which every tier has without dispatch.
+//! Transposition of one square whose rows are registers, by interleaving them.
 
 use bytemuck::{Pod, cast};
 
-/// One row of a square: `16 / size_of::<T>()` elements.
-pub type SquareRow = [u8; 16];
+/// The register that every tier has.
+pub(super) type SquareRow = [u8; 16];
 
 /// Interleaves the elements of two rows: first their low halves, then their high halves.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn zip<T: Pod>(a: SquareRow, b: SquareRow) -> [SquareRow; 2] {
+pub(super) fn zip<T: Pod>(a: SquareRow, b: SquareRow) -> [SquareRow; 2] {
     use std::arch::x86_64::*;
     let (a, b) = (cast(a), cast(b));
     // SAFETY: SSE2 is part of x86-64.
@@ -25,27 +25,53 @@ fn zip<T: Pod>(a: SquareRow, b: SquareRow) -> [SquareRow; 2] {
 /// Interleaves the elements of two rows: first their low halves, then their high halves.
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
-fn zip<T: Pod>(a: SquareRow, b: SquareRow) -> [SquareRow; 2] {
+pub(super) fn zip<T: Pod>(a: SquareRow, b: SquareRow) -> [SquareRow; 2] {
     let width = size_of::<T>();
     cast::<[u8; 32], _>(std::array::from_fn(|byte| [a, b][byte / width % 2][byte / width / 2 * width + byte % width]))
 }
 
-/// Transposes the square of `16 / size_of::<T>()` rows that `load` gives, and hands its rows to `store`.
+/// The same for 4-byte elements in the registers of AVX-512.
+///
+/// # Safety
+/// The CPU must have them.
+#[cfg(target_arch = "x86_64")]
 #[inline(always)]
-pub fn transpose_square<T: Pod>(load: impl Fn(usize) -> SquareRow, mut store: impl FnMut(usize, SquareRow)) {
-    let side = size_of::<SquareRow>() / size_of::<T>();
-    let mut rows = [SquareRow::default(); 16];
-    for (index, row) in rows[..side].iter_mut().enumerate() {
-        *row = load(index);
+pub(super) unsafe fn zip_wide(
+    a: std::arch::x86_64::__m512,
+    b: std::arch::x86_64::__m512,
+) -> [std::arch::x86_64::__m512; 2] {
+    use std::arch::x86_64::_mm512_permutex2var_ps as pick;
+    const LOW: [u32; 16] = [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23];
+    const HIGH: [u32; 16] = [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31];
+    // SAFETY: the caller's promise.
+    unsafe { [pick(a, cast(LOW), b), pick(a, cast(HIGH), b)] }
+}
+
+/// Writes the transpose of a square whose rows are each one `R`. Each pointer comes with the distance between its rows.
+///
+/// # Safety
+/// The rows at `from` must be readable, and those at `to` writable.
+#[inline(always)]
+pub(super) unsafe fn transpose_square<T, R: Pod>(
+    from: (*const T, isize),
+    to: (*mut T, isize),
+    zip: impl Fn(R, R) -> [R; 2],
+) {
+    let side = size_of::<R>() / size_of::<T>();
+    let mut rows = [R::zeroed(); 16];
+    for (index, row) in (0..).zip(&mut rows[..side]) {
+        // SAFETY: the caller's promise.
+        *row = unsafe { from.0.offset(index * from.1).cast::<R>().read_unaligned() };
     }
     // A perfect shuffle rotates the bits of each element's index by one, so these rounds exchange row and column.
     for _ in 0..side.ilog2() {
         let last = rows;
         for index in 0..side / 2 {
-            [rows[2 * index], rows[2 * index + 1]] = zip::<T>(last[index], last[index + side / 2]);
+            [rows[2 * index], rows[2 * index + 1]] = zip(last[index], last[index + side / 2]);
         }
     }
-    for (index, &row) in rows[..side].iter().enumerate() {
-        store(index, row);
+    for (index, &row) in (0..).zip(&rows[..side]) {
+        // SAFETY: the caller's promise.
+        unsafe { to.0.offset(index * to.1).cast::<R>().write_unaligned(row) };
     }
 }

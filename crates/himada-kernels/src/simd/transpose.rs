@@ -2,32 +2,61 @@
 
 use bytemuck::Pod;
 
-use super::{SquareRow, Tier, transpose_square};
+use super::Tier;
+use super::square::{SquareRow, transpose_square, zip};
 
-/// The side of the squares that are transposed at once: a 256-bit vector of 4-byte elements.
+/// The side of the squares that any tier transposes at full speed: a 256-bit vector of 4-byte elements.
 pub const SQUARE: usize = 8;
+/// The side of a square of 4-byte elements whose rows are whole cache lines. Smaller ones come back to each line,
+/// and rows that are a power of two apart have pushed it out of L1 by then.
+const WIDE_SQUARE: usize = 16;
 
-/// Writes the transpose of the [`SQUARE`] rows of [`SQUARE`] elements at `from` to the rows at `to`.
-/// The strides are the distances between rows, in elements.
+/// The side of the smallest square of `T`.
+pub const fn least_square<T>() -> usize {
+    size_of::<SquareRow>() / size_of::<T>()
+}
+
+const fn has_wide_squares<S: Tier, T>() -> bool {
+    size_of::<T>() == 4 && matches!(S::ISA, himada_core::Isa::Avx512)
+}
+
+/// The side of the squares that should cover a matrix of this shape, which must have room for the [least](least_square).
+#[inline(always)]
+pub fn square_side<S: Tier, T>([rows, columns]: [usize; 2]) -> usize {
+    match rows.min(columns) {
+        WIDE_SQUARE.. if has_wide_squares::<S, T>() => WIDE_SQUARE,
+        SQUARE.. => SQUARE.max(least_square::<T>()),
+        _ => least_square::<T>(),
+    }
+}
+
+/// Writes the transpose of the square at `from` to the one at `to`. Each pointer comes with the distance between its rows.
 ///
 /// # Safety
-/// The rows at `from` must be readable, and those at `to` writable and apart from them.
+/// The side must be one that [`square_side`] gives. The rows at `from` must be readable, and those at `to` writable
+/// and apart from them.
 #[inline(always)]
-pub unsafe fn transpose_block<S: Tier, T: Pod>(_: S, from: *const T, from_stride: isize, to: *mut T, to_stride: isize) {
-    const { assert!(size_of::<SquareRow>() <= SQUARE * size_of::<T>()) };
+pub unsafe fn transpose_block<S: Tier, T: Pod>(_: S, side: usize, from: (*const T, isize), to: (*mut T, isize)) {
     // SAFETY: the caller vouches for the rows, and a value of `S` for the instructions.
     unsafe {
-        #[cfg(target_arch = "x86_64")]
-        if const { size_of::<T>() == 4 && !S::IS_SCALAR } {
-            return shuffle(from.cast(), from_stride, to.cast(), to_stride);
+        if side == least_square::<T>() {
+            return transpose_square(from, to, zip::<T>);
         }
-        let side = size_of::<SquareRow>() / size_of::<T>();
-        for top in (0..SQUARE as isize).step_by(side) {
-            for left in (0..SQUARE as isize).step_by(side) {
-                transpose_square::<T>(
-                    |row| from.offset((top + row as isize) * from_stride + left).cast::<SquareRow>().read(),
-                    |row, run| to.offset((left + row as isize) * to_stride + top).cast::<SquareRow>().write(run),
-                );
+        #[cfg(target_arch = "x86_64")]
+        if const { has_wide_squares::<S, T>() } && side == WIDE_SQUARE {
+            return transpose_square(
+                from,
+                to,
+                #[inline(always)]
+                |a, b| super::square::zip_wide(a, b),
+            );
+        } else if const { size_of::<T>() == 4 && !S::IS_SCALAR } {
+            return shuffle(from.0.cast(), from.1, to.0.cast(), to.1);
+        }
+        for top in (0..SQUARE as isize).step_by(least_square::<T>()) {
+            for left in (0..SQUARE as isize).step_by(least_square::<T>()) {
+                let (source, target) = (from.0.offset(top * from.1 + left), to.0.offset(left * to.1 + top));
+                transpose_square((source, from.1), (target, to.1), zip::<T>);
             }
         }
     }
@@ -61,6 +90,9 @@ unsafe fn shuffle(from: *const f32, from_stride: isize, to: *mut f32, to_stride:
         }
     }
 }
+
+/// The bytes in a cache line, or fewer.
+pub const LINE: usize = 64;
 
 /// Asks for the cache line of `address`, which may be any address at all.
 #[inline(always)]

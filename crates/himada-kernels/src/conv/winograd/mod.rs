@@ -23,7 +23,7 @@ use self::squares::{Convert, Gather, Scatter, convert, gather, scatter};
 use self::tiling::Tiling;
 use self::transform::{Input, Kernel, KernelGradient, Output, OutputGradient, Transform};
 use super::job::Geometry;
-use crate::gemm::{Ahead, Chores, HEIGHT, TileShape};
+use crate::gemm::{Ahead, Chores, TileShape};
 use crate::simd::Real;
 use crate::window::Slide;
 
@@ -72,14 +72,13 @@ fn part(len: usize, size: usize, index: usize) -> Range<usize> {
 }
 
 /// Chores that fetch `lines` in the course of `products` products with these rows, columns and depth.
-fn fetching<'a, T>(
+fn fetching<'a, T: Real>(
     lines: [Ahead; 2],
     products: usize,
     [rows, columns, depth]: [usize; 3],
     tile: TileShape,
 ) -> Chores<'a, T> {
-    let height = if columns <= tile.lanes { 2 * HEIGHT } else { HEIGHT };
-    let tiles = products * rows.div_ceil(height) * columns.div_ceil(tile.width);
+    let tiles = products * tile.count::<T>([rows, columns]);
     Chores { ahead: lines.map(|lines| lines.over(tiles, depth)), pack_to: None }
 }
 

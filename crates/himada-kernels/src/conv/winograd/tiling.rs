@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use crate::gemm::{Ahead, Matrix, MatrixMut};
 use crate::scratch::Scratch;
-use crate::simd::Real;
+use crate::simd::{LINE, Real};
 
 /// The squares that cover a batch of images, row by row.
 #[derive(Clone, Copy, Debug)]
@@ -91,7 +91,7 @@ impl Spacing {
     /// For each point in turn, a matrix with a row for each square. The matrices are an odd number of
     /// cache lines apart, so that the points of a square fall in different sets.
     pub fn by_point<T>([squares, channels]: [usize; 2]) -> Self {
-        let line = 64 / size_of::<T>();
+        let line = LINE / size_of::<T>();
         Self { square: channels, point: ((squares * channels).div_ceil(line) | 1) * line }
     }
 
