@@ -1,13 +1,13 @@
-//! Convolution as matrix products on the engine.
+//! Convolution as matrix products on the engine, unless the layer is [narrow](super::narrow).
 //!
 //! The way back through a strided window falls into phases, one for each position modulo the
 //! stride. Each is a convolution of stride 1 with some of the taps, so no zero is multiplied.
 
 use smallvec::SmallVec;
 
-use super::Algorithm;
 use super::job::{Correlation, Geometry, WeightGradient};
 use super::patches::{Patches, fill_rows};
+use super::{Algorithm, narrow};
 use crate::gemm::{self, Input, Matrix, MatrixMut, Operand, Source, Start, Storage, TileShape, Window, chunks};
 use crate::memory::Buffer;
 use crate::scratch::Scratch;
@@ -20,6 +20,9 @@ use crate::{Layout, Result, View, ViewMut, copy};
 const STAGED_WEIGHTS: usize = 4096;
 /// The most pixels of a phase in one task: enough that packing the weights for each costs about 1%.
 const PHASE_PIXELS: usize = 240;
+
+/// Places in the whole window.
+type Taps = SmallVec<[usize; 16]>;
 
 /// A channels-last image as `[groups, pixels, channels]` matrices.
 fn by_group(groups: usize, pixels: usize, channels: usize) -> Result<Layout> {
@@ -53,7 +56,7 @@ struct Part<'a, T> {
 }
 
 /// The parts of a job, and the place of each of the window's taps when they are listed part by part.
-fn parts<'a, T: Real>(job: &Correlation<'a, T>) -> (SmallVec<[Part<'a, T>; 4]>, SmallVec<[usize; 16]>) {
+fn parts<'a, T: Real>(job: &Correlation<'a, T>) -> (SmallVec<[Part<'a, T>; 4]>, Taps) {
     let (slides, [sources, targets]) = (job.geometry.slides, job.channels());
     let [depths, rows, columns] = slides.map(|slide| -> SmallVec<[Phase; 2]> {
         if job.backward { slide.transposed().collect() } else { [slide.whole()].into_iter().collect() }
@@ -72,9 +75,12 @@ fn parts<'a, T: Real>(job: &Correlation<'a, T>) -> (SmallVec<[Part<'a, T>; 4]>, 
     (parts, taps)
 }
 
-/// Writes the weight as `[group, tap, read channel, written channel]`, with the given taps.
-fn arrange<T: Real>(job: &Correlation<T>, taps: &[usize], arranged: &mut [T]) {
+/// Writes the weight as `[group, tap, read channel, written channel]`, with the given taps and rows `stride` apart.
+fn arrange<T: Real>(job: &Correlation<T>, taps: &[usize], stride: usize, arranged: &mut [T]) {
     let (groups, all_taps, [read, written]) = (job.geometry.groups, job.geometry.taps(), job.channels());
+    if stride > written {
+        arranged.fill(T::zero());
+    }
     let width = written.min(64);
     let height = (STAGED_WEIGHTS / (all_taps * width)).next_multiple_of(8).max(8).min(read);
     let (blocks, cost, shared) = (read.div_ceil(height), arranged.len(), SharedSlice::new(arranged));
@@ -86,16 +92,34 @@ fn arrange<T: Real>(job: &Correlation<T>, taps: &[usize], arranged: &mut [T]) {
                 job.stage(group, [rows.clone(), columns.clone()], &mut staged, width);
                 for (place, &tap) in taps.iter().enumerate() {
                     let shape = [rows.len(), columns.len()];
-                    let origin = ((group * taps.len() + place) * read + first) * written + columns.start;
+                    let origin = ((group * taps.len() + place) * read + first) * stride + columns.start;
                     // SAFETY: these channels of this group belong to this task.
                     let out = unsafe {
-                        MatrixMut::from_raw(shared.as_ptr(), Window { origin, ..Window::row_major(shape, written) })
+                        MatrixMut::from_raw(shared.as_ptr(), Window { origin, ..Window::row_major(shape, stride) })
                     };
                     gemm::copy(Matrix::row_major(&staged[tap * width..], shape, all_taps * width), out);
                 }
             }
         }
     });
+}
+
+/// Calls `multiply` with what [`arrange`] writes, which is kept from an earlier call if it can be.
+fn with_arranged<T: Real, R>(
+    job: &Correlation<T>,
+    taps: &[usize],
+    stride: usize,
+    multiply: impl FnOnce(&[T]) -> R,
+) -> Result<R> {
+    let (len, fill) = (job.geometry.groups * taps.len() * job.channels()[0] * stride, |out: &mut [T]| {
+        arrange(job, taps, stride, out)
+    });
+    if let Some(form) = job.kept(Algorithm::Direct, taps.iter().copied().chain([stride]), len, &fill) {
+        return Ok(multiply(&form.elements));
+    }
+    let mut made = Buffer::new(len)?;
+    fill(&mut made);
+    Ok(multiply(&made))
 }
 
 /// Whether the windows have far fewer elements than the weight, and so are the cheaper side to rearrange.
@@ -127,34 +151,36 @@ fn in_weight_order<T: Real>(patches: &Patches<T>) -> Result<(Buffer<T>, Layout)>
 
 pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<()> {
     let (groups, [read, written]) = (job.geometry.groups, job.channels());
-    let (parts, taps) = parts(job);
     if !job.backward && has_few_pixels(job.geometry) {
-        let (patches, layout) = in_weight_order(&parts[0].patches)?;
-        let weight = Layout::contiguous(&[groups, written, taps.len() * read])?.swap(1, 2)?;
+        let (patches, layout) = in_weight_order(&Patches::new(*job.geometry, job.source))?;
+        let weight = Layout::contiguous(&[groups, written, job.geometry.taps() * read])?.swap(1, 2)?;
         let left = Input { storage: Storage::Slice(&patches), layout: &layout };
         return product(job, left, Input { storage: Storage::Slice(job.weight), layout: &weight }, out);
     }
-    let len = groups * taps.len() * read * written;
-    let (kept, mut made);
-    let weights: &[T] = if let Some(form) = job.kept(Algorithm::Direct, &taps, len, &|out| arrange(job, &taps, out)) {
-        kept = form;
-        &kept.elements
-    } else {
-        made = Buffer::new(len)?;
-        arrange(job, &taps, &mut made);
-        &made
-    };
-    if let [part] = &*parts
-        && !taps.is_empty()
-    {
-        let left = Input { storage: Storage::Source(&part.patches), layout: &part.patches.layout()? };
-        let layout = &Layout::contiguous(&[groups, taps.len() * read, written])?;
-        return product(job, left, Input { storage: Storage::Slice(weights), layout }, out);
+    if narrow::suits(job.geometry, job.backward) {
+        let (taps, stride) =
+            (Taps::from_iter(0..job.geometry.taps()), written.next_multiple_of(TileShape::of::<T>().lanes));
+        return with_arranged(job, &taps, stride, |weights| narrow::correlate(job, weights, stride, out));
     }
+    let (parts, taps) = parts(job);
+    with_arranged(job, &taps, written, |weights| match &*parts {
+        [part] if !taps.is_empty() => {
+            let left = Input { storage: Storage::Source(&part.patches), layout: &part.patches.layout()? };
+            let layout = &Layout::contiguous(&[groups, taps.len() * read, written])?;
+            product(job, left, Input { storage: Storage::Slice(weights), layout }, out)
+        }
+        _ => {
+            multiply_parts(job, &parts, (weights, taps.len()), out);
+            Ok(())
+        }
+    })?
+}
 
+/// Writes the pixels of each part, from arranged weights that have so many taps.
+fn multiply_parts<T: Real>(job: &Correlation<T>, parts: &[Part<T>], (weights, taps): (&[T], usize), out: &mut [T]) {
+    let (groups, [read, written]) = (job.geometry.groups, job.channels());
     // A task takes the same share of each part, so that they find each other's sources in cache.
-    let cost =
-        (out.len() / parts.len()).saturating_mul(taps.len() * read) / TileShape::of::<T>().lanes / 2 + out.len() / 4;
+    let cost = (out.len() / parts.len()).saturating_mul(taps * read) / TileShape::of::<T>().lanes / 2 + out.len() / 4;
     let shares = parts[0].patches.geometry.pixels().div_ceil(PHASE_PIXELS).next_power_of_two();
     let out = SharedSlice::new(out);
     threads::for_ranges(shares * parts.len(), cost, &|tasks| {
@@ -168,7 +194,7 @@ pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<
             }
             for group in (0..groups).filter(|_| depth > 0 && !pixels.is_empty()) {
                 let window = part.patches.window(group).block(pixels.clone(), 0..depth);
-                let weights = &weights[(group * taps.len() + part.first_tap) * read * written..];
+                let weights = &weights[(group * taps + part.first_tap) * read * written..];
                 gemm::multiply(
                     Operand { storage: Storage::Source(&part.patches), window },
                     Matrix::row_major(weights, [depth, written], written).into(),
@@ -205,10 +231,12 @@ pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<
             job.finish_runs(offsets.map(|offset| (offset, unsafe { out.slice_mut(offset..offset + channels) })));
         }
     });
-    Ok(())
 }
 
 pub(super) fn weight_gradient<T: Real>(job: &WeightGradient<T>, out: &mut [T]) -> Result<()> {
+    if narrow::suits_weight_gradient::<T>(job.geometry) {
+        return narrow::weight_gradient(job, out);
+    }
     let (Geometry { groups, sources, targets, .. }, taps) = (*job.geometry, job.geometry.taps());
     let (pixels, patches) = (job.geometry.pixels(), Patches::new(*job.geometry, job.source));
     let (storage, layout) = match job.geometry.is_pointwise() {

@@ -10,12 +10,17 @@ use super::Algorithm;
 use super::kept::{Form, Keeper};
 use crate::gemm::{self, Ahead, Epilogue, Matrix, MatrixMut, Window};
 use crate::memory::Buffer;
+use crate::scratch::Scratch;
 use crate::simd::{Real, vectorized};
-use crate::window::Slide;
+use crate::window::{Slide, Sweep};
 use crate::{Result, threads};
 
 /// The most partial sums that a weight gradient is cut into: a task for each of 64 cores.
 pub(super) const MOST_PARTS: usize = 64;
+/// The pixels that are worth a partial sum of the weight gradient, which costs about as much as four of them.
+const PART_PIXELS: usize = 128;
+/// The slabs that add to the same sums, one after another.
+const SERIAL_SLABS: usize = 4;
 
 /// A convolution from the image that its window slides over to the image of the windows' sums.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +48,11 @@ pub(super) struct Run {
 impl Geometry {
     pub fn taps(&self) -> usize {
         self.slides.iter().map(|slide| slide.taps).product()
+    }
+
+    /// The channels of one group in the image that a pass reads, and in the one that it writes.
+    pub fn channels(&self, backward: bool) -> [usize; 2] {
+        if backward { [self.targets, self.sources] } else { [self.sources, self.targets] }
     }
 
     /// The pixels in all of the target's images.
@@ -100,10 +110,8 @@ pub(super) struct Correlation<'a, T> {
 }
 
 impl<T: Real> Correlation<'_, T> {
-    /// The channels of one group in the image that is read, and in the one that is written.
     pub fn channels(&self) -> [usize; 2] {
-        let Geometry { sources, targets, .. } = *self.geometry;
-        if self.backward { [targets, sources] } else { [sources, targets] }
+        self.geometry.channels(self.backward)
     }
 
     /// Writes a block of one group's weight as `[read channel, tap, written channel]`, with rows `stride` apart.
@@ -130,12 +138,11 @@ impl<T: Real> Correlation<'_, T> {
     pub fn kept(
         &self,
         algorithm: Algorithm,
-        details: &[usize],
+        details: impl IntoIterator<Item = usize>,
         len: usize,
         fill: &dyn Fn(&mut [T]),
     ) -> Option<Arc<Form<T>>> {
-        let name =
-            [algorithm as usize, self.geometry.groups, self.backward.into()].into_iter().chain(details.iter().copied());
+        let name = [algorithm as usize, self.geometry.groups, self.backward.into()].into_iter().chain(details);
         self.keeper?.form(name.collect(), len, fill)
     }
 
@@ -174,6 +181,39 @@ pub(super) struct WeightGradient<'a, T> {
     pub geometry: &'a Geometry,
     pub source: &'a [T],
     pub gradient: &'a [T],
+}
+
+impl<T: Real> WeightGradient<'_, T> {
+    /// Writes a sum over the slabs of `sweep`. `add` is given a slab, its part of the gradient, and `len` sums to add
+    /// to. `collect` adds such sums to an array like `out`.
+    pub fn sum_slabs(
+        &self,
+        sweep: &Sweep,
+        len: usize,
+        add: &(impl Fn(usize, &[T], &mut [T]) + Sync),
+        collect: &(impl Fn(&mut [T], &mut [T]) + Sync),
+        out: &mut [T],
+    ) -> Result<()> {
+        let parts = 1 << (self.geometry.pixels() / PART_PIXELS).clamp(2, MOST_PARTS).min(sweep.slabs()).ilog2();
+        let part_len = out.len();
+        sum_of_parts(out, parts, &|partials| {
+            threads::for_chunks(partials, part_len, sweep.cost(), &|range, partials| {
+                let mut sums = Scratch::<T>::new(len);
+                for (part, total) in range.zip(partials.chunks_mut(part_len)) {
+                    total.fill(T::zero());
+                    // Sums start afresh every few slabs, so that none has very many terms.
+                    let slabs = threads::share(sweep.slabs(), parts, part);
+                    for first in slabs.clone().step_by(SERIAL_SLABS) {
+                        sums.fill(T::zero());
+                        for slab in first..slabs.end.min(first + SERIAL_SLABS) {
+                            add(slab, &self.gradient[sweep.elements(slab)], &mut sums);
+                        }
+                        collect(&mut sums, total);
+                    }
+                }
+            });
+        })
+    }
 }
 
 /// Lets `fill` write `parts` arrays as long as `out`, one after another, and writes their sum to `out`.

@@ -29,6 +29,7 @@ mod direct;
 mod groups;
 mod job;
 mod kept;
+mod narrow;
 mod options;
 mod patches;
 mod winograd;
@@ -42,8 +43,10 @@ use std::sync::Arc;
 use self::job::{Correlation, Geometry, WeightGradient};
 use self::kept::Keeper;
 use crate::gemm::Epilogue;
+use crate::number::with_real;
+use crate::packed::Dense;
 use crate::simd::Real;
-use crate::window::{Dense, channels_last, check_operand, fill_in_order, with_real};
+use crate::window::{channels_last, check_operand, fill_in_order};
 use crate::{AnyView, AnyViewMut, DType, Dims, Error, Layout, Result};
 
 /// A checked convolution, or transposed convolution, of operands of fixed shapes.

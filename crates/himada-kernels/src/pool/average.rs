@@ -2,8 +2,9 @@
 
 use super::{Axis, Pooling};
 use crate::memory::Buffer;
+use crate::packed::Dense;
 use crate::simd::{Real, Reals, Tier};
-use crate::window::{Dense, Pixel, Stencil, Tap, Windows, apply, channels_last, fill_in_order, fitting_tier};
+use crate::window::{Pixel, Stencil, Tap, Windows, apply, channels_last, fill_in_order, fitting_tier};
 use crate::{AnyView, AnyViewMut, Element, Result};
 
 /// The most taps that are added one after another. Longer windows are summed in halves.

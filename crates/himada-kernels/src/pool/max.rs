@@ -3,11 +3,13 @@
 use bytemuck::{cast, cast_slice_mut};
 
 use super::{Axis, Pooling};
+use crate::index::check_indices;
 use crate::memory::Buffer;
-use crate::simd::{self, Real, Reals, Tier};
+use crate::packed::{Dense, Packed};
+use crate::simd::{Real, Reals, Tier};
 use crate::threads::{self, SharedSlice};
-use crate::window::{Dense, Pixel, Stencil, Tap, Windows, apply, channels_last, fill_in_order, fitting_tier};
-use crate::{AnyView, AnyViewMut, Element, Error, Result, with_element};
+use crate::window::{Pixel, Stencil, Tap, Windows, apply, channels_last, fill_in_order, fitting_tier};
+use crate::{AnyView, AnyViewMut, Element, Result, block};
 
 /// When images are too few for the threads, they are cut into blocks of at least this many channels: two cache lines.
 const CHANNEL_BLOCK: usize = 32;
@@ -120,31 +122,11 @@ pub(super) fn backward<T: Real>(
 
 /// The indices, channels last and as `I`, if each is below `size`.
 fn checked<'a, I: Element>(indices: &AnyView<'a>, size: usize) -> Result<Dense<'a, I>> {
-    if indices.dtype() == I::DTYPE {
-        let indices = Dense::<I>::image(indices)?;
-        return check_range(&indices, size).map(|()| indices);
+    check_indices(indices, size)?;
+    if indices.dtype() == I::DTYPE || indices.layout().is_empty() {
+        return Dense::image(indices);
     }
     let mut converted = Buffer::new(indices.layout().len())?;
-    with_element!(indices.dtype(), E => if const { E::DTYPE.is_int() } {
-        let indices = Dense::<E>::image(indices)?;
-        check_range(&indices, size)?;
-        converted.iter_mut().zip(&*indices).for_each(|(converted, index)| *converted = index.cast());
-    });
+    block::cast(indices.dtype(), I::DTYPE, cast_slice_mut(&mut converted), &Packed::image(indices)?);
     Ok(Dense::Copied(converted))
-}
-
-fn check_range<E: Element>(indices: &[E], size: usize) -> Result<()> {
-    let is_outside = |index: &E| index.cast::<u64>() >= size as u64;
-    if !simd::vectorized(
-        #[inline(always)]
-        || indices.iter().fold(false, |any, index| any | is_outside(index)),
-    ) {
-        return Ok(());
-    }
-    let exact =
-        |index: &E| if E::DTYPE.is_signed_int() { index.cast::<i64>().into() } else { index.cast::<u64>().into() };
-    indices
-        .iter()
-        .find(|index| is_outside(index))
-        .map_or(Ok(()), |index| Err(Error::Index { index: exact(index), size }))
 }

@@ -13,7 +13,4 @@ pub(crate) use dense::{channels_last, check_operand, fill_in_order};
 pub(crate) use line::Line;
 pub(crate) use slide::{Phase, Slide, spatial_rank, three_axes};
 pub(crate) use stencil::{Stencil, Windows, apply, fitting_tier};
-pub(crate) use sweep::{Pixel, Sweep, Tap};
-
-pub(crate) use crate::number::with_real;
-pub(crate) use crate::packed::Dense;
+pub(crate) use sweep::{PIXEL_BATCH, Pixel, Sweep, Tap};

@@ -1,4 +1,4 @@
-//! The walk over a batch of images for windows that keep channels apart.
+//! The walk over a batch of images for windows that are read where they lie.
 //!
 //! The target is cut into slabs that fit in cache. Within a slab, pixels that have the same taps
 //! are handed over together, so the code that computes them never tests for an edge.
@@ -16,8 +16,8 @@ const LARGEST_SLAB: usize = 24 << 10;
 const SMALLEST_SLAB: usize = 6 << 10;
 /// Between those sizes, the number of slabs to aim at, so that threads end together.
 const SLABS: usize = 16;
-/// The pixels handed over at a time.
-const PIXEL_BATCH: usize = 64;
+/// The most pixels that are handed over at a time.
+pub(crate) const PIXEL_BATCH: usize = 64;
 
 /// One target pixel. An offset counts elements; a place counts pixels within one image.
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,6 +50,8 @@ pub(crate) struct Sweep {
     cut_axis: usize,
     /// The slabs along that axis.
     cuts: usize,
+    /// The channels of the source that each target element reads.
+    mixed: usize,
 }
 
 impl Sweep {
@@ -60,7 +62,12 @@ impl Sweep {
         let slab = (len_from(0) / SLABS).clamp(SMALLEST_SLAB, LARGEST_SLAB);
         let cut_axis = (0..3).find(|&axis| len_from(axis + 1) <= slab.max(4 * channels)).unwrap_or(3);
         let cuts = len_from(cut_axis).div_ceil(slab).clamp(1, sizes[cut_axis]);
-        Self { lines, sizes, lengths, cut_axis, cuts }
+        Self { lines, sizes, lengths, cut_axis, cuts, mixed: 1 }
+    }
+
+    /// The same walk, at the cost of reading so many `channels` for each element.
+    pub(crate) fn mixing(self, channels: usize) -> Self {
+        Self { mixed: channels, ..self }
     }
 
     pub(crate) fn slabs(&self) -> usize {
@@ -69,7 +76,7 @@ impl Sweep {
 
     /// About the cycles that the whole sweep takes.
     pub(crate) fn cost(&self) -> usize {
-        let taps = self.lines.iter().fold(1usize, |taps, line| taps.saturating_mul(line.taps));
+        let taps = self.lines.iter().fold(self.mixed, |taps, line| taps.saturating_mul(line.taps));
         (self.sizes.iter().product::<usize>() * self.lengths[1].max(8) / 8).saturating_mul(taps.saturating_add(4))
     }
 
@@ -117,7 +124,9 @@ impl Sweep {
                             count = 0;
                         }
                     });
-                    visit(&pixels[..count], &taps);
+                    if count > 0 {
+                        visit(&pixels[..count], &taps);
+                    }
                 }
             }
         }

@@ -33,7 +33,12 @@ impl Case {
     }
 
     /// Any options, around the given channels in a group and groups.
-    fn random([sources, targets, groups]: [usize; 3], rng: &mut StdRng) -> Self {
+    fn random(channels: [usize; 3], rng: &mut StdRng) -> Self {
+        Self::random_of(channels, [&[1, 7, 19, 70], &[1, 2, 5, 8, 11], &[1, 2, 3, 4]], rng)
+    }
+
+    /// The same, with the sides of an image of each rank among `sides`.
+    fn random_of([sources, targets, groups]: [usize; 3], sides: [&[usize]; 3], rng: &mut StdRng) -> Self {
         loop {
             let rank = rng.random_range(1..=3);
             let mut list = |choices: &[usize]| (0..rank).map(|_| *choices.choose(rng).unwrap()).collect::<Vec<_>>();
@@ -41,7 +46,7 @@ impl Case {
                 ConvOptions::new(&list(&[1, 1, 2, 3]), &list(&[0, 0, 1, 2, 4]), &list(&[1, 1, 2, 3]), groups);
             options.padding_end = list(&[0, 1, 2]).into();
             let (extra, kernel) = (list(&[0, 0, 1, 3]), list(&[1, 2, 3, 3, 5][..6 - rank]));
-            let size = list([&[1, 7, 19, 70][..], &[1, 2, 5, 8, 11], &[1, 2, 3, 4]][rank - 1]);
+            let size = list(sides[rank - 1]);
             let weight = [&[groups * targets, sources][..], &kernel].concat();
             let (options, channels) =
                 if rng.random() { (options.transpose(&extra), targets) } else { (options, sources) };
@@ -126,8 +131,10 @@ impl Case {
 }
 
 /// Layers that take each algorithm's every way of cutting the work.
-fn large_cases() -> [Case; 13] {
+fn large_cases() -> [Case; 15] {
     [
+        Case::square([3, 3, 64, 61], 32, [5, 2, 2, 1]),
+        Case::square([2, 9, 40, 41], 21, [3, 2, 1, 1]),
         Case::square([9, 19, 10, 9], 70, [3, 1, 1, 1]),
         Case::square([1, 131, 7, 6], 67, [3, 1, 1, 1]),
         Case::square([3, 4, 64, 45], 5, [3, 1, 1, 1]),
@@ -150,6 +157,16 @@ fn any_options_and_layouts_match_plain_loops() {
     for _ in 0..150 {
         let sizes = [&[1, 2, 3, 9][..], &[1, 2, 5, 17], &[1, 1, 2, 3]].map(|sizes| *sizes.choose(rng).unwrap());
         let case = Case::random(sizes, rng);
+        if rng.random_ratio(1, 4) { case.check::<f64>(rng) } else { case.check::<f32>(rng) }
+    }
+}
+
+#[test]
+fn large_images_with_few_channels_match_plain_loops() {
+    let rng = &mut StdRng::seed_from_u64(12);
+    for _ in 0..80 {
+        let sizes = [&[1, 3, 8, 9][..], &[2, 8, 16, 17, 32], &[1, 1, 2]].map(|sizes| *sizes.choose(rng).unwrap());
+        let case = Case::random_of(sizes, [&[250, 777], &[19, 26, 33], &[7, 9]], rng);
         if rng.random_ratio(1, 4) { case.check::<f64>(rng) } else { case.check::<f32>(rng) }
     }
 }

@@ -12,20 +12,15 @@ use smallvec::SmallVec;
 
 use self::rows::{RowWork, Rows};
 use self::taps::{Products, Weighted};
-use super::job::{Correlation, Geometry, MOST_PARTS, WeightGradient, sum_of_parts};
+use super::job::{Correlation, Geometry, WeightGradient};
+use crate::Result;
 use crate::gemm::{self, Matrix, MatrixMut};
 use crate::memory::Buffer;
-use crate::scratch::Scratch;
 use crate::simd::Real;
 use crate::window::{Line, Pixel, Slide, Stencil, Sweep, Tap, apply, fitting_tier};
-use crate::{Result, threads};
 
 /// The pixels that are joined when channels are few. Any number of channels then fills whole vectors of any tier.
 const JOINED_PIXELS: usize = 16;
-/// The pixels that are worth a partial sum of the weight gradient, which costs about as much as four of them.
-const PART_PIXELS: usize = 128;
-/// The slabs that add to the same sums, one after another.
-const SERIAL_SLABS: usize = 4;
 
 /// The walk over the image that is written, and the kernel that computes its parts.
 struct Walk {
@@ -118,28 +113,10 @@ pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<
 
 pub(super) fn weight_gradient<T: Real>(job: &WeightGradient<T>, out: &mut [T]) -> Result<()> {
     let walk = Walk::new::<T>(job.geometry, false);
-    let (channels, taps, len, slabs) = (walk.channels, job.geometry.taps(), out.len(), walk.sweep.slabs());
-    let parts = 1 << (job.geometry.pixels() / PART_PIXELS).clamp(2, MOST_PARTS).min(slabs).ilog2();
-    let mut by_tap = Buffer::new(len)?;
-    sum_of_parts(&mut by_tap, parts, &|partials| {
-        threads::for_chunks(partials, len, walk.sweep.cost(), &|range, partials| {
-            let mut sums =
-                Scratch::<T>::new(len * walk.repeats * if channels.is_multiple_of(walk.lanes) { 1 } else { 2 });
-            for (part, total) in range.zip(partials.chunks_mut(len)) {
-                total.fill(T::zero());
-                // Sums start afresh every few slabs, so that none has very many terms.
-                let slabs = threads::share(slabs, parts, part);
-                for first in slabs.clone().step_by(SERIAL_SLABS) {
-                    sums.fill(T::zero());
-                    for slab in first..slabs.end.min(first + SERIAL_SLABS) {
-                        let gradient = &job.gradient[walk.sweep.elements(slab)];
-                        walk.visit(slab, &mut Products { x: job.source, gradient, sums: &mut sums });
-                    }
-                    walk.collect(&mut sums, total);
-                }
-            }
-        });
-    })?;
+    let (channels, taps, mut by_tap) = (walk.channels, job.geometry.taps(), Buffer::new(out.len())?);
+    let len = out.len() * walk.repeats * if channels.is_multiple_of(walk.lanes) { 1 } else { 2 };
+    let add = |slab, gradient: &[T], sums: &mut [T]| walk.visit(slab, &mut Products { x: job.source, gradient, sums });
+    job.sum_slabs(&walk.sweep, len, &add, &|sums, total| walk.collect(sums, total), &mut by_tap)?;
     let by_tap = Matrix::row_major(&by_tap, [taps, channels], channels);
     gemm::copy(by_tap.transposed(), MatrixMut::row_major(out, [channels, taps], taps));
     Ok(())

@@ -59,7 +59,7 @@ pub(in crate::conv) fn correlate<T: Real>(scheme: &Scheme<T>, job: &Correlation<
         threads::for_chunks(out, panel_len, out.len() / 2, &|panels, out| pass.transform_panels(panels, out));
     };
     let ready =
-        is_small.then(|| job.kept(algorithm, &[], written.div_ceil(tile.width) * panel_len, &transform)).flatten();
+        is_small.then(|| job.kept(algorithm, [], written.div_ceil(tile.width) * panel_len, &transform)).flatten();
     let ready = ready.as_ref().map(|form| &*form.elements);
     if is_small && (tiling.len() > FEW_TILES || written <= tile.width) {
         pass.keeping_kernels(ready);

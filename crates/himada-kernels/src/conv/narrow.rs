@@ -1,0 +1,230 @@
+//! Layers that write few channels, whose windows are multiplied where they lie.
+//!
+//! Gathering an element of a window costs as much as a multiply-add or two, and here it would serve only that many.
+//! So the tile finds each element as the sum of two offsets, a pixel's and a tap's. Pixels come in groups that have
+//! the same taps, which leaves out the padding and the zeros between a transposed layer's sources.
+
+use super::job::{Correlation, Geometry, WeightGradient};
+use crate::gemm::{self, Start, TileShape};
+use crate::memory::Buffer;
+use crate::scratch::Scratch;
+use crate::simd::{Kernel, Real, Reals, Tier, copy_runs, dispatch};
+use crate::window::{Line, PIXEL_BATCH, Slide, Sweep};
+use crate::{Layout, Result, View, ViewMut, copy};
+
+// These limits come from timings of layers with 3 to 64 channels on Zen 5.
+
+/// The most channels that are written. With more, the engine's larger tile makes up for the gathering.
+const MOST_WRITTEN: usize = 32;
+/// The fewest channels that are written, unless those read are as few. Below it, the engine's dot products waste fewer lanes.
+const LEAST_WRITTEN: usize = 8;
+/// The most elements in a weight's gradient. Each group of pixels adds to them all, so they must stay in L1.
+const MOST_SUMS: usize = 8 << 10;
+/// The most products that are added one after another: about as many as in a block of the engine.
+const MOST_STEPS: usize = 768;
+/// The fewest pixels in an image for each tap. Its edges make about as many groups as there are taps, and even a group
+/// of one pixel takes a whole tile.
+const PIXELS_PER_TAP: usize = 16;
+
+/// Whether a pass is better computed here than on the engine.
+pub(super) fn suits(geometry: &Geometry, backward: bool) -> bool {
+    let ([read, written], taps) = (geometry.channels(backward), geometry.taps());
+    let at_once = |slide: &Slide| slide.taps.div_ceil(if backward && slide.dilation == 1 { slide.stride } else { 1 });
+    written <= MOST_WRITTEN
+        && (written >= LEAST_WRITTEN || read < LEAST_WRITTEN)
+        && taps > 1
+        && read * geometry.slides.iter().map(at_once).product::<usize>() <= MOST_STEPS
+        && geometry.pixels() / geometry.batch >= PIXELS_PER_TAP * taps
+}
+
+/// The same for the weight gradient, which reads the target's gradient in whole vectors.
+pub(super) fn suits_weight_gradient<T: Real>(geometry: &Geometry) -> bool {
+    let Geometry { groups, sources, targets, .. } = *geometry;
+    suits(geometry, false)
+        && targets.is_multiple_of(TileShape::of::<T>().lanes)
+        && groups * targets * sources * geometry.taps() <= MOST_SUMS
+}
+
+/// A pixel's offsets in the source and in the target, or those of one channel of a tap in the source and in the weights.
+type Offsets = [usize; 2];
+
+/// The walk over the image that is written.
+struct Walk {
+    sweep: Sweep,
+    groups: usize,
+    /// The channels of one group that are read, and those that are written.
+    channels: [usize; 2],
+    /// The channels of one group in all the taps.
+    depth: usize,
+    /// The distance between the weights of one such channel and the next.
+    stride: usize,
+}
+
+impl Walk {
+    fn new(geometry: &Geometry, backward: bool, stride: usize) -> Self {
+        let (groups, channels @ [read, written]) = (geometry.groups, geometry.channels(backward));
+        let lines = geometry.slides.map(if backward { Line::transposed } else { Line::sliding });
+        let sweep = Sweep::new(geometry.batch, [groups * read, groups * written, read * stride], lines).mixing(read);
+        Self { sweep, groups, channels, depth: geometry.taps() * read, stride }
+    }
+
+    /// Calls `visit` with pixels of `slab`, the elements of their windows, and where a group of channels starts in the
+    /// source, in the target and in the weights.
+    fn visit(&self, slab: usize, mut visit: impl FnMut(&[Offsets], &[Offsets], [usize; 3])) {
+        let [read, written] = self.channels;
+        let (mut places, mut elements) = ([[0; 2]; PIXEL_BATCH], Scratch::<Offsets>::new(self.depth));
+        self.sweep.visit(slab, &mut |pixels, taps| {
+            let (places, elements) = (&mut places[..pixels.len()], &mut elements[..taps.len() * read]);
+            places.iter_mut().zip(pixels).for_each(|(place, pixel)| *place = [pixel.source, pixel.target]);
+            for (elements, tap) in elements.chunks_mut(read).zip(taps) {
+                for (channel, element) in elements.iter_mut().enumerate() {
+                    *element = [tap.source + channel, tap.weight + channel * self.stride];
+                }
+            }
+            for group in 0..self.groups {
+                visit(places, elements, [read, written, self.depth * self.stride].map(|len| group * len));
+            }
+        });
+    }
+}
+
+/// `weights` is `[group, tap, read channel, written channel]`, with rows `stride` apart that are whole vectors.
+pub(super) fn correlate<T: Real>(job: &Correlation<T>, weights: &[T], stride: usize, out: &mut [T]) {
+    let walk = Walk::new(job.geometry, job.backward, stride);
+    let bias = job.bias.map(|bias| [bias, &vec![T::zero(); stride]].concat());
+    walk.sweep.for_slabs(out, &|slab, out| {
+        walk.visit(slab, |pixels, elements, [source, target, weight]| {
+            dispatch(Product {
+                left: &job.source[source..],
+                right: &weights[weight..],
+                start: bias.as_ref().map_or(Start::Zero, |bias| Start::From(&bias[target..])),
+                out: &mut out[target..],
+                rows: pixels,
+                steps: elements,
+                columns: walk.channels[1],
+            });
+        });
+        job.finish(walk.sweep.elements(slab).start, out);
+    });
+}
+
+/// The same product as the forward pass, with pixels and elements in each other's roles.
+pub(super) fn weight_gradient<T: Real>(job: &WeightGradient<T>, out: &mut [T]) -> Result<()> {
+    let Geometry { groups, sources, targets, .. } = *job.geometry;
+    let walk = Walk::new(job.geometry, false, targets);
+    let add = |slab: usize, gradient: &[T], sums: &mut [T]| {
+        walk.visit(slab, |pixels, elements, [source, target, weight]| {
+            dispatch(Product {
+                left: &job.source[source..],
+                right: &gradient[target..],
+                start: Start::Output,
+                out: &mut sums[weight..],
+                rows: elements,
+                steps: pixels,
+                columns: targets,
+            });
+        });
+    };
+    let (mut by_tap, shape) = (Buffer::new(out.len())?, [groups, targets, sources, job.geometry.taps()]);
+    job.sum_slabs(&walk.sweep, out.len(), &add, &|sums, total| gemm::add(total, sums), &mut by_tap)?;
+    copy(&View::new(&by_tap, Layout::dense(&shape, [0, 3, 2, 1])?)?.into(), ViewMut::contiguous(out, &shape)?.into())
+}
+
+/// For each of `rows`, `out[row[1]..]` is the start plus the sum over `steps` of `left[row[0] + step[0]]` times
+/// `right[step[1]..]`. Runs have `columns` elements, and all that are read must reach to the end of their last vector.
+struct Product<'a, T> {
+    left: &'a [T],
+    right: &'a [T],
+    start: Start<&'a [T]>,
+    out: &'a mut [T],
+    rows: &'a [Offsets],
+    steps: &'a [Offsets],
+    columns: usize,
+}
+
+impl<T: Real> Kernel for Product<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Tier>(mut self, simd: S) {
+        let lanes = Reals::<T, S>::LANES;
+        let [row, step] = [self.rows, self.steps].map(
+            #[inline(always)]
+            |all| all.iter().fold([0; 2], |most, offsets| [most[0].max(offsets[0]), most[1].max(offsets[1])]),
+        );
+        let width = self.columns.next_multiple_of(lanes);
+        assert!(self.steps.is_empty() || row[0] + step[0] < self.left.len() && step[1] + width <= self.right.len());
+        for column in (0..width).step_by(2 * lanes) {
+            let mut rows = self.rows;
+            // It takes eight sums to hide the latency of a multiply-add.
+            while !rows.is_empty() {
+                // SAFETY: the farthest elements were checked above, and these vectors are within the width.
+                rows = unsafe {
+                    match rows.len() {
+                        _ if column + lanes == width => self.tile::<S, 8, 1>(simd, rows, column),
+                        5.. if const { S::REGISTER_COUNT >= 32 } => self.tile::<S, 8, 2>(simd, rows, column),
+                        _ => self.tile::<S, 4, 2>(simd, rows, column),
+                    }
+                };
+            }
+        }
+    }
+}
+
+impl<T: Real> Product<'_, T> {
+    /// Computes `V` vectors from `column` on, in up to `H` of `rows`, and returns the other rows.
+    ///
+    /// # Safety
+    /// Every step must lie within the operands for these rows and vectors.
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
+    unsafe fn tile<'a, S: Tier, const H: usize, const V: usize>(
+        &mut self,
+        simd: S,
+        rows: &'a [Offsets],
+        column: usize,
+    ) -> &'a [Offsets] {
+        let (lanes, (rows, rest)) = (Reals::<T, S>::LANES, rows.split_at(H.min(rows.len())));
+        // A tile that is short of rows repeats its last, which then gets the same sums again.
+        let row = |i: usize| rows[i.min(rows.len() - 1)];
+        let mut left = [self.left.as_ptr(); H];
+        for i in 0..H {
+            left[i] = left[i].wrapping_add(row(i)[0]);
+        }
+        // Hidden from the optimizer, which would otherwise add the offsets anew for each product.
+        let (left, right) = (std::hint::black_box(left), self.right.as_ptr().wrapping_add(column));
+        let mut sums = [[Reals::zero(simd); V]; H];
+        for &[in_left, in_right] in self.steps {
+            for i in 0..H {
+                for j in 0..V {
+                    // SAFETY: the caller's promise.
+                    let (a, b) = unsafe { (*left[i].add(in_left), Reals::read(simd, right.add(in_right + j * lanes))) };
+                    sums[i][j] = Reals::splat(simd, a).mul_add(b, sums[i][j]);
+                }
+            }
+        }
+        let (len, out) = (self.columns - column, &mut self.out[column..]);
+        for i in 0..H {
+            let start: [_; V] = match self.start {
+                Start::Zero => break,
+                Start::Output => Reals::load_each(simd, &out[row(i)[1]..]),
+                Start::From(bias) => Reals::load_each(simd, &bias[column..]),
+            };
+            for j in 0..V {
+                sums[i][j] = start[j] + sums[i][j];
+            }
+        }
+        if len >= V * lanes {
+            for i in 0..H {
+                Reals::store_each(sums[i], &mut out[row(i)[1]..]);
+            }
+        } else {
+            for (row, sums) in rows.iter().zip(sums) {
+                let (vectors, out) = (sums.map(|sum| sum.1), &mut out[row[1]..][..len]);
+                // SAFETY: both have at least `len` elements.
+                unsafe { copy_runs((vectors.as_ptr().cast(), 0), (out.as_mut_ptr(), 0), [1, len]) };
+            }
+        }
+        rest
+    }
+}
