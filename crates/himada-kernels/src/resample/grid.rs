@@ -3,10 +3,11 @@
 use num_traits::Float;
 
 use super::filter::split;
-use super::taps::{Runs, Taps};
+use super::taps::{Runs, Taps, blend};
 use super::{CHANNELS_LAST, Filter, PLANAR, Sampling, image_order, image_shape, no_pixels};
 use crate::number::with_real;
 use crate::packed::{Packed, fill_packed};
+use crate::simd::vectorized;
 use crate::threads::{self, SharedSlice};
 use crate::view::cast_bytes_mut;
 use crate::{AnyView, AnyViewMut, Element, Error, Result};
@@ -98,13 +99,12 @@ impl SampledAxis {
         (coordinate + 1.0) * self.span / 2.0 + self.start
     }
 
-    /// The pixel before `coordinate` and the way to the next, if it lies strictly between two.
+    /// The pixel before `coordinate`, the way to the next, and whether it lies strictly between two.
     #[inline(always)]
-    fn between(&self, coordinate: f64) -> Option<(usize, f64)> {
+    fn between(&self, coordinate: f64) -> (f64, f64, bool) {
         let position = self.position(coordinate);
-        let floor = position as i32;
-        let fraction = position - f64::from(floor);
-        (fraction > 0.0 && fraction < 1.0 && (floor as usize) < self.size - 1).then_some((floor as usize, fraction))
+        let floor = position.floor();
+        (floor, position - floor, (floor >= 0.0) & (position > floor) & (floor < (self.size - 1) as f64))
     }
 
     /// Fills the start of `taps` for `coordinate`, and gives that part.
@@ -133,6 +133,60 @@ impl SampledAxis {
     }
 }
 
+/// The usual case, which needs no list of taps: bilinear samples strictly between four pixels of the image.
+struct Cells<T> {
+    /// The upper left pixel of each position, or [`UNUSUAL`].
+    corners: [usize; POSITIONS],
+    /// The weights of the four pixels, in row-major order.
+    weights: [[T; POSITIONS]; 4],
+    /// The pixels in a row of the image.
+    width: usize,
+}
+
+/// The corner of a position that has no cell.
+const UNUSUAL: usize = usize::MAX;
+
+impl<T: Element + Float> Cells<T> {
+    /// Finds the cells of `grid`, without a branch, so that it vectorizes.
+    #[inline(always)]
+    fn find(&mut self, [across, down]: &[SampledAxis; 2], grid: &[[T; 2]]) {
+        // Adding this leaves a whole number in the low bits, where a cast would have to saturate.
+        const WHOLE: f64 = (1u64 << 52) as f64;
+        for (at, [x, y]) in (0..POSITIONS).zip(grid) {
+            let ((left, right_part, in_row), (top, lower_part, in_column)) =
+                (across.between(x.cast()), down.between(y.cast()));
+            let corner = (top * across.size as f64 + left + WHOLE).to_bits() ^ WHOLE.to_bits();
+            self.corners[at] = if in_row & in_column { corner as usize } else { UNUSUAL };
+            let (left_part, upper_part) = (1.0 - right_part, 1.0 - lower_part);
+            self.weights[0][at] = (upper_part * left_part).cast();
+            self.weights[1][at] = (upper_part * right_part).cast();
+            self.weights[2][at] = (lower_part * left_part).cast();
+            self.weights[3][at] = (lower_part * right_part).cast();
+        }
+    }
+
+    /// The taps of position `at`, whose upper left pixel is `corner`: those that [`SampledAxis::taps`] would lead to.
+    #[inline(always)]
+    fn taps(&self, corner: usize, at: usize) -> [(usize, T); 4] {
+        std::array::from_fn(|tap| (corner + tap / 2 * self.width + tap % 2, self.weights[tap][at]))
+    }
+
+    /// Samples one `plane`. The results of the `unusual` positions begin `out`, and are moved to their places.
+    fn sample(&self, plane: &[T], mut unusual: usize, out: &mut [T]) {
+        // With this known, one check of a cell's end serves for all four pixels.
+        assert!(self.width <= plane.len());
+        for at in (0..out.len().min(POSITIONS)).rev() {
+            [out[at]] = match plane.get(self.corners[at]..).and_then(|rest| rest.get(..self.width + 2)) {
+                Some(cell) => blend(&self.taps(0, at), |source| [cell[source]]),
+                None => {
+                    unusual -= 1;
+                    [out[unusual]]
+                }
+            };
+        }
+    }
+}
+
 struct Sampler {
     /// Across, then down, as in the grid.
     axes: [SampledAxis; 2],
@@ -151,43 +205,50 @@ impl Sampler {
         let out = SharedSlice::new(out);
         threads::for_ranges(images * parts, cost, &|items| {
             let mut taps = Taps::with_capacity(POSITIONS.min(positions), taps_each);
+            let mut cells =
+                Cells { corners: [UNUSUAL; POSITIONS], weights: [[T::zero(); POSITIONS]; 4], width: across.size };
             for item in items {
                 let (image, first) = (item / parts, item % parts * POSITIONS);
                 let (start, count) = (image * positions + first, POSITIONS.min(positions - first));
-                self.list(&grid[2 * start..][..2 * count], &mut taps);
+                let grid = &grid.as_chunks().0[start..][..count];
+                if across.filter == Filter::Bilinear {
+                    vectorized(
+                        #[inline(always)]
+                        || cells.find(&self.axes, grid),
+                    );
+                }
+                self.list(grid, &cells, &mut taps);
                 let input = &input[image * channels * pixels..][..channels * pixels];
                 if self.channels_last {
                     // SAFETY: each item has positions of its own.
                     let out = unsafe { out.slice_mut(start * channels..(start + count) * channels) };
                     taps.blend_runs(0..count, input, out, Runs::packed(channels, 0));
                 } else {
-                    taps.blend_lines(input.chunks_exact(pixels).enumerate().map(|(channel, plane)| {
-                        let start = (image * channels + channel) * positions + first;
-                        // SAFETY: as above.
-                        (plane, unsafe { out.slice_mut(start..start + count) })
-                    }));
+                    let lines = || {
+                        input.chunks_exact(pixels).enumerate().map(|(channel, plane)| {
+                            let start = (image * channels + channel) * positions + first;
+                            // SAFETY: as above.
+                            (plane, unsafe { out.slice_mut(start..start + count) })
+                        })
+                    };
+                    taps.blend_lines(lines());
+                    if taps.outputs() < count {
+                        lines().for_each(|(plane, out)| cells.sample(plane, taps.outputs(), out));
+                    }
                 }
             }
         });
     }
 
-    fn list<T: Element + Float>(&self, grid: &[T], taps: &mut Taps<T>) {
+    /// Lists the taps of `grid`. For planes, which are sampled straight from the cells, it leaves those out.
+    fn list<T: Element + Float>(&self, grid: &[[T; 2]], cells: &Cells<T>, taps: &mut Taps<T>) {
         let ([across, down], [mut columns, mut rows]) = (&self.axes, [[(0, 0.0); 6]; 2]);
         taps.clear();
-        for &[x, y] in grid.as_chunks().0 {
-            // The usual case, with the same taps as below.
-            if across.filter == Filter::Bilinear
-                && let (Some((left, right_part)), Some((top, lower_part))) =
-                    (across.between(x.cast()), down.between(y.cast()))
-            {
-                let (upper, lower) = (top * across.size + left, (top + 1) * across.size + left);
-                let (left_part, upper_part) = (1.0 - right_part, 1.0 - lower_part);
-                taps.push_output([
-                    (upper, (upper_part * left_part).cast()),
-                    (upper + 1, (upper_part * right_part).cast()),
-                    (lower, (lower_part * left_part).cast()),
-                    (lower + 1, (lower_part * right_part).cast()),
-                ]);
+        for (at, [x, y]) in grid.iter().enumerate() {
+            if cells.corners[at] != UNUSUAL {
+                if self.channels_last {
+                    taps.push_output(cells.taps(cells.corners[at], at));
+                }
                 continue;
             }
             let (columns, rows) = (across.taps(x.cast(), &mut columns), down.taps(y.cast(), &mut rows));

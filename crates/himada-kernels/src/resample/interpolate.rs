@@ -4,20 +4,27 @@
 
 use std::ops::Range;
 
-use num_traits::Float;
+use smallvec::SmallVec;
 
 use super::taps::{Runs, Taps};
 use super::{CHANNELS_LAST, Filter, Sampling, image_order, image_shape, no_pixels};
-use crate::memory::Buffer;
+use crate::gemm::{self, Matrix, MatrixMut};
 use crate::number::with_real;
 use crate::packed::{Packed, fill_packed};
+use crate::scratch::Scratch;
+use crate::simd::Real;
 use crate::view::cast_bytes_mut;
 use crate::{AnyView, AnyViewMut, Element, Result, threads};
 
 /// The elements in a band of rows, which goes through both passes while it is in cache.
 const BAND: usize = 16 << 10;
 /// The fewest rows in a band. Neighbouring bands each resize the source rows that they share.
-const BAND_ROWS: usize = 16;
+const BAND_ROWS: usize = 32;
+/// How far ahead a shrinking pass fetches its input. It reads several rows by turns, which the hardware follows badly.
+/// On Zen 5, 4 KiB gains two thirds as much, and 64 KiB no more.
+const FETCHED_BYTES: usize = 16 << 10;
+/// The rows of a plane that are transposed at once, so that the pass across can take a vector from each column.
+const TURNED_ROWS: usize = 16;
 
 /// Resizes `input` to the height and width of `out`.
 ///
@@ -46,13 +53,15 @@ fn resize(input: &AnyView, sampling: Sampling, backward: bool, out: AnyViewMut) 
     let (packed, pixel) = (Packed::new(input, &order)?, if order == CHANNELS_LAST { channels } else { 1 });
     with_real!(input.dtype(), T => {
         let taps = |from, to| if backward { axis_taps::<T>(to, from, sampling).transposed(to) } else { axis_taps(from, to, sampling) };
-        let resize = Resize { down: taps(height, out_height), across: taps(width, out_width), height, width, pixel };
+        let down = taps(height, out_height);
+        let across = ([width, out_width] != [height, out_height]).then(|| taps(width, out_width));
+        let resize = Resize { down: &down, across: across.as_ref().unwrap_or(&down), height, width, pixel };
         fill_packed(out, &order, |out| resize.run(packed.elements(), cast_bytes_mut(out)))
     })
 }
 
 /// The taps that resize an axis of `from` pixels, at least one, to `to`.
-fn axis_taps<T: Element + Float>(from: usize, to: usize, Sampling { filter, align_corners }: Sampling) -> Taps<T> {
+fn axis_taps<T: Real>(from: usize, to: usize, Sampling { filter, align_corners }: Sampling) -> Taps<T> {
     let mut taps = Taps::with_capacity(to, filter.width());
     let (from, to) = (from as i64, to as i64);
     // Output `n` lies at `(start + n * step) / scale`.
@@ -64,7 +73,7 @@ fn axis_taps<T: Element + Float>(from: usize, to: usize, Sampling { filter, alig
     };
     let (mut floor, mut rest, whole_step) =
         (start.div_euclid(scale), start.rem_euclid(scale), (step / scale, step % scale));
-    let mut own = Vec::<(i64, f64)>::with_capacity(filter.width());
+    let mut own = SmallVec::<[(i64, f64); 6]>::new();
     for _ in 0..to {
         let fraction = if filter.width() == 1 { 0.0 } else { rest as f64 / scale as f64 };
         filter.for_taps(floor, fraction, |pixel, weight| match (pixel.clamp(0, from - 1), own.last_mut()) {
@@ -73,7 +82,8 @@ fn axis_taps<T: Element + Float>(from: usize, to: usize, Sampling { filter, alig
             (inside, _) => own.push((inside, weight)),
         });
         let total: f64 = own.iter().map(|tap| tap.1).sum();
-        own.drain(..).for_each(|(pixel, weight)| taps.push(pixel as usize, (weight / total).cast()));
+        own.iter().for_each(|&(pixel, weight)| taps.push(pixel as usize, (weight / total).cast()));
+        own.clear();
         taps.end_output();
         let carry = i64::from(rest + whole_step.1 >= scale);
         (floor, rest) = (floor + whole_step.0 + carry, rest + whole_step.1 - carry * scale);
@@ -82,15 +92,15 @@ fn axis_taps<T: Element + Float>(from: usize, to: usize, Sampling { filter, alig
 }
 
 /// Resizes planes of `height` by `width` pixels, each of `pixel` consecutive elements.
-struct Resize<T> {
-    down: Taps<T>,
-    across: Taps<T>,
+struct Resize<'a, T> {
+    down: &'a Taps<T>,
+    across: &'a Taps<T>,
     height: usize,
     width: usize,
     pixel: usize,
 }
 
-impl<T: Element + Float> Resize<T> {
+impl<T: Real> Resize<'_, T> {
     fn run(&self, input: &[T], out: &mut [T]) {
         if input.is_empty() {
             return out.fill(T::zero());
@@ -100,7 +110,7 @@ impl<T: Element + Float> Resize<T> {
         let band = (BAND / in_row.max(out_row)).max(BAND_ROWS);
         let cost = (input.len() + out.len()) / 2 + out.len() / out_row * self.across.len() * self.pixel / 2;
         threads::for_chunks(out, out_row, cost, &|rows, mut out| {
-            let (mut between, mut next) = (None, rows.start);
+            let (mut between, mut next) = (Scratch::default(), rows.start);
             while next < rows.end {
                 let (plane, first) = (next / out_height, next % out_height);
                 let count = band.min(out_height - first).min(rows.end - next);
@@ -112,33 +122,49 @@ impl<T: Element + Float> Resize<T> {
     }
 
     /// The pass across is the slower, so it goes on whichever side has fewer rows.
-    fn band(&self, plane: &[T], rows: Range<usize>, between: &mut Option<Buffer<T>>, out: &mut [T]) {
+    fn band(&self, plane: &[T], rows: Range<usize>, between: &mut Scratch<T>, out: &mut [T]) {
         let (in_row, out_row) = (self.width * self.pixel, self.across.outputs() * self.pixel);
         if self.down.outputs() > self.height {
             let sources = self.down.reach(rows.clone());
-            let between = room(between, sources.len() * out_row);
+            between.resize(sources.len() * out_row);
             self.pass_across(&plane[sources.start * in_row..sources.end * in_row], between);
             self.down.blend_runs(rows, between, out, Runs::packed(out_row, sources.start));
         } else {
-            let between = room(between, rows.len() * in_row);
-            self.down.blend_runs(rows, plane, between, Runs::packed(in_row, 0));
+            between.resize(rows.len() * in_row);
+            self.down.blend_runs(
+                rows,
+                plane,
+                between,
+                Runs { ahead: FETCHED_BYTES / size_of::<T>(), ..Runs::packed(in_row, 0) },
+            );
             self.pass_across(between, out);
         }
     }
 
     fn pass_across(&self, input: &[T], out: &mut [T]) {
-        let outputs = self.across.outputs();
-        let rows = input.chunks_exact(self.width * self.pixel).zip(out.chunks_exact_mut(outputs * self.pixel));
-        if self.pixel == 1 {
-            self.across.blend_lines(rows);
-        } else {
-            rows.for_each(|(input, out)| self.across.blend_runs(0..outputs, input, out, Runs::packed(self.pixel, 0)));
+        let (width, outputs) = (self.width, self.across.outputs());
+        if self.pixel > 1 {
+            let rows = input.chunks_exact(width * self.pixel).zip(out.chunks_exact_mut(outputs * self.pixel));
+            return rows
+                .for_each(|(input, out)| self.across.blend_runs(0..outputs, input, out, Runs::packed(self.pixel, 0)));
         }
+        let (mut input, mut out) =
+            (input.chunks_exact(TURNED_ROWS * width), out.chunks_exact_mut(TURNED_ROWS * outputs));
+        for (input, out) in input.by_ref().zip(&mut out) {
+            let mut turned = Scratch::new((width + outputs) * TURNED_ROWS);
+            let (columns, blended) = turned.split_at_mut(width * TURNED_ROWS);
+            transpose(input, [TURNED_ROWS, width], columns);
+            self.across.blend_runs(0..outputs, columns, blended, Runs::packed(TURNED_ROWS, 0));
+            transpose(blended, [outputs, TURNED_ROWS], out);
+        }
+        self.across
+            .blend_lines(input.remainder().chunks_exact(width).zip(out.into_remainder().chunks_exact_mut(outputs)));
     }
 }
 
-/// `len` elements of `buffer`, which grows if it must.
-fn room<T: Element>(buffer: &mut Option<Buffer<T>>, len: usize) -> &mut [T] {
-    buffer.take_if(|buffer| buffer.len() < len);
-    &mut buffer.get_or_insert_with(|| Buffer::scratch(len))[..len]
+fn transpose<T: Real>(matrix: &[T], [rows, columns]: [usize; 2], out: &mut [T]) {
+    gemm::copy(
+        Matrix::row_major(matrix, [rows, columns], columns).transposed(),
+        MatrixMut::row_major(out, [columns, rows], rows),
+    );
 }

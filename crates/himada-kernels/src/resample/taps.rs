@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use num_traits::Float;
 
-use crate::simd::vectorized;
+use crate::simd::{LINE, piece_starts, prefetch, vectorized};
 
 /// The lines that share one pass over the taps when nothing is consecutive.
 const LINES: usize = 4;
@@ -87,15 +87,36 @@ impl<T: Float> Taps<T> {
     pub(super) fn blend_runs(&self, outputs: Range<usize>, input: &[T], out: &mut [T], runs: Runs) {
         vectorized(
             #[inline(always)]
-            || {
-                for (taps, out) in self.each(outputs).zip(out.chunks_mut(runs.out_stride)) {
-                    let (out, done) = (&mut out[..runs.len], 0);
-                    let done = blend_blocks::<T, 32>(taps, input, out, runs, done);
-                    let done = blend_blocks::<T, 8>(taps, input, out, runs, done);
-                    blend_blocks::<T, 1>(taps, input, out, runs, done);
-                }
+            || match runs.len {
+                32.. => self.blend_pieces::<32>(outputs, input, out, runs),
+                16.. => self.blend_pieces::<16>(outputs, input, out, runs),
+                8.. => self.blend_pieces::<8>(outputs, input, out, runs),
+                2.. => self.blend_pieces::<2>(outputs, input, out, runs),
+                _ => self.blend_pieces::<1>(outputs, input, out, runs),
             },
         );
+    }
+
+    #[inline(always)]
+    fn blend_pieces<const N: usize>(&self, outputs: Range<usize>, input: &[T], out: &mut [T], runs: Runs) {
+        for (taps, out) in self.each(outputs).zip(out.chunks_mut(runs.out_stride)) {
+            for start in piece_starts(runs.len, N) {
+                let sums = blend::<T, N>(
+                    taps,
+                    #[inline(always)]
+                    |source| {
+                        let piece = &input[(source - runs.first) * runs.in_stride + start..];
+                        if N * size_of::<T>() >= 2 * LINE {
+                            (0..N)
+                                .step_by(LINE / size_of::<T>())
+                                .for_each(|at| prefetch(piece.as_ptr().wrapping_add(runs.ahead + at)));
+                        }
+                        *piece.first_chunk().expect("the run is in the input")
+                    },
+                );
+                out[start..][..N].copy_from_slice(&sums);
+            }
+        }
     }
 
     /// Blends single elements, from each line of `input` to all the outputs of a line of `out`.
@@ -136,39 +157,20 @@ pub(super) struct Runs {
     pub first: usize,
     pub in_stride: usize,
     pub out_stride: usize,
+    /// How far past what it reads a long run fetches.
+    pub ahead: usize,
 }
 
 impl Runs {
     /// Runs of `len` without gaps, from source `first` on.
     pub(super) fn packed(len: usize, first: usize) -> Self {
-        Self { len, first, in_stride: len, out_stride: len }
+        Self { len, first, in_stride: len, out_stride: len, ahead: 0 }
     }
 }
 
-/// Fills whole blocks of `N` elements of `out` from `done` on, and says where they end.
+/// The sum of what `read` gives for each tap, times its weight.
 #[inline(always)]
-fn blend_blocks<T: Float, const N: usize>(
-    taps: &[(usize, T)],
-    input: &[T],
-    out: &mut [T],
-    runs: Runs,
-    mut done: usize,
-) -> usize {
-    while let Some(block) = out[done..].first_chunk_mut::<N>() {
-        *block = blend(
-            taps,
-            #[inline(always)]
-            |source| {
-                *input[(source - runs.first) * runs.in_stride + done..].first_chunk().expect("the run is in the input")
-            },
-        );
-        done += N;
-    }
-    done
-}
-
-#[inline(always)]
-fn blend<T: Float, const N: usize>(taps: &[(usize, T)], read: impl Fn(usize) -> [T; N]) -> [T; N] {
+pub(super) fn blend<T: Float, const N: usize>(taps: &[(usize, T)], read: impl Fn(usize) -> [T; N]) -> [T; N] {
     // Adding to minus zero changes nothing, not even the sign of a zero.
     let mut sums = [if taps.is_empty() { T::zero() } else { T::neg_zero() }; N];
     for &(source, weight) in taps {

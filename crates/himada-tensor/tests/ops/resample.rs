@@ -58,7 +58,13 @@ fn resizing_taps(sampling: Sampling, from: usize, to: usize, at: usize) -> Vec<(
 #[test]
 fn interpolation_matches_its_filter_in_either_layout_and_its_gradient_is_the_transpose() {
     let rng = &mut seeded();
-    let cases = [([2, 3, 5, 7], [11, 4]), ([1, 43, 9, 4], [4, 9]), ([1, 2, 1, 3], [2, 1]), ([1, 1, 30, 20], [45, 500])];
+    let cases = [
+        ([1, 2, 37, 37], [18, 18]),
+        ([2, 3, 5, 7], [11, 4]),
+        ([1, 43, 9, 4], [4, 9]),
+        ([1, 2, 1, 3], [2, 1]),
+        ([1, 1, 30, 20], [45, 500]),
+    ];
     for (shape, size) in cases {
         let out_shape = [shape[0], shape[1], size[0], size[1]];
         for sampling in samplings() {
@@ -129,6 +135,9 @@ fn grid_sampling_reads_the_padded_image() {
         };
         let expected: Vec<f64> = positions(&[2, 5, 9, 30]).map(sample).collect();
         assert_close(&image.get().grid_sample(grid.get(), sampling, padding).unwrap(), &expected, 1e-11);
+        let [planar, channels_last] = [[0, 1, 2, 3], [0, 2, 3, 1]]
+            .map(|order| image.get().arrange(order).unwrap().grid_sample(grid.get(), sampling, padding).unwrap());
+        assert_close(&channels_last, &values(&planar), 0.0);
     }
 }
 
