@@ -48,6 +48,18 @@ pub(crate) fn check(indices: &AnyView, size: usize) -> Result<()> {
     culprit.map_or(Ok(()), |index| Err(Error::Index { index, size }))
 }
 
+/// Checks that along the last axis of `indices`, each coordinate lies within its own of `sizes`.
+pub(super) fn check_coordinates(indices: &AnyView, sizes: &[usize]) -> Result<()> {
+    let (layout, largest) = (indices.layout(), largest(indices.dtype())?);
+    // Coordinates that would do for any axis are seen in one pass over consecutive elements.
+    let shortest = sizes.iter().min().and_then(|size| size.checked_sub(1));
+    if layout.is_empty() || shortest.is_some_and(|last| !any_above(indices, largest.min(last as u64))) {
+        return Ok(());
+    }
+    let coordinate = |axis| indices.clone().edit(|layout| layout.narrow(indices.shape().len() - 1, axis, 1));
+    sizes.iter().enumerate().try_for_each(|(axis, &size)| check(&coordinate(axis)?, size))
+}
+
 /// Whether any index, read as unsigned, exceeds `last`.
 fn any_above(indices: &AnyView, last: u64) -> bool {
     let layout = indices.layout();
@@ -87,13 +99,14 @@ fn any_in_line_above(indices: &AnyView, start: usize, Axis { size, strides: [str
 }
 
 /// Adds to each of `offsets` the next checked index, from `start` in steps of `stride`, times `scale`.
-pub(super) fn add_scaled(indices: (&[u8], DType), start: usize, stride: isize, scale: isize, offsets: &mut [isize]) {
-    with_width!(indices.1, T => {
-        let all = cast_bytes::<T>(indices.0);
-        if stride == 1 && scale == 1 {
-            offsets.iter_mut().zip(&all[start..]).for_each(|(offset, &index)| *offset += index as isize);
-        } else if stride == 1 {
-            offsets.iter_mut().zip(&all[start..]).for_each(|(offset, &index)| *offset += index as isize * scale);
+#[inline(always)]
+pub(super) fn add_scaled(indices: &AnyView, start: usize, stride: isize, scale: isize, offsets: &mut [isize]) {
+    with_width!(indices.dtype(), T => {
+        let all = cast_bytes::<T>(indices.bytes());
+        if stride == 1 {
+            for (offset, &index) in offsets.iter_mut().zip(&all[start..]) {
+                *offset += index as isize * scale;
+            }
         } else {
             for (at, offset) in offsets.iter_mut().enumerate() {
                 *offset += all[start.wrapping_add_signed(at as isize * stride)] as isize * scale;

@@ -6,9 +6,9 @@
 use std::ops::Range;
 
 use super::{Indexing, indices};
-use crate::memory::Buffer;
+use crate::simd::vectorized;
 use crate::walk::nest;
-use crate::{AnyView, Axes, Axis, DType, Error, Layout, Offsets, Result, merge_axes, threads};
+use crate::{AnyView, Axes, Axis, Error, Layout, Offsets, Result, threads};
 
 const DENSE: usize = 0;
 const TABLE: usize = 1;
@@ -38,39 +38,34 @@ pub(super) struct Picks<'a> {
     /// The outer loops, then the line along which indices change, then the row along which they do not.
     axes: Axes<3>,
     origin: [usize; 3],
-    indices: (&'a [u8], DType),
-    /// Takes the place of `indices` when they are coordinates: the offsets that those add up to.
-    summed: Option<Buffer<isize>>,
-    scale: isize,
+    indices: &'a AnyView<'a>,
+    /// The table's strides along the indexed axes.
+    scales: &'a [isize],
+    /// The step through the indices from one of a pick's coordinates to the next.
+    coordinate_step: isize,
 }
 
 impl<'a> Picks<'a> {
-    pub(super) fn new(table: &Layout, indexing: Indexing, indices: &AnyView<'a>, dense: &Layout) -> Result<Self> {
+    pub(super) fn new(table: &'a Layout, indexing: Indexing, indices: &'a AnyView<'a>, dense: &Layout) -> Result<Self> {
         let shape = indexing.picked_shape(table, indices.shape())?;
         if dense.shape() != &shape[..] {
             return Err(Error::shapes(dense.shape(), &shape, "values have the shape that the indices pick"));
         }
         // The indices' axes, from axis `first` on, replace the table's axes in `replaced`.
-        let (mut source, mut summed, mut scale) = (indices.layout(), None, 1);
-        let tuples;
+        let (mut source, mut coordinate_step) = (indices.layout().strides(), 0);
         let (first, replaced, added) = match indexing {
-            Indexing::Elements(axis) | Indexing::Slices(axis) => {
-                indices::check(indices, table.shape()[axis])?;
-                scale = table.strides()[axis];
-                if let Indexing::Slices(_) = indexing {
-                    (axis, axis..axis + 1, source.rank())
-                } else {
-                    (0, axis..axis + 1, 1)
-                }
-            }
+            Indexing::Elements(axis) => (0, axis..axis + 1, 1),
+            Indexing::Slices(axis) => (axis, axis..axis + 1, source.len()),
             Indexing::Coordinates => {
-                let (batch, count) = indices.shape().split_at(source.rank() - 1);
-                tuples = Layout::contiguous(batch)?;
-                source = &tuples;
-                summed = Some(sum_coordinates(table, indices, source.len())?);
-                (0, 0..count[0], batch.len())
+                let batch = source.len() - 1;
+                (source, coordinate_step) = (&source[..batch], source[batch]);
+                (0, 0..indices.shape()[batch], batch)
             }
         };
+        match indexing {
+            Indexing::Coordinates => indices::check_coordinates(indices, &table.shape()[replaced.clone()])?,
+            _ => indices::check(indices, table.shape()[replaced.start])?,
+        }
         let indexed = replaced.start..replaced.start + added;
         let strides = |axis: usize| {
             let in_table = match axis.checked_sub(indexed.end) {
@@ -78,7 +73,7 @@ impl<'a> Picks<'a> {
                 None if axis < indexed.start => table.strides()[axis],
                 None => 0,
             };
-            [dense.strides()[axis], in_table, source.strides().get(axis.wrapping_sub(first)).copied().unwrap_or(0)]
+            [dense.strides()[axis], in_table, source.get(axis.wrapping_sub(first)).copied().unwrap_or(0)]
         };
 
         // Follow the dense side through memory, but keep the indexed axes in their order.
@@ -88,8 +83,8 @@ impl<'a> Picks<'a> {
             nest(&mut axes, Axis { size: shape[axis], strides: strides(axis) });
         }
         end_with_line_and_row(&mut axes);
-        let origin = [dense.offset(), table.offset(), source.offset()];
-        Ok(Self { axes, origin, indices: (indices.bytes(), indices.dtype()), summed, scale })
+        let origin = [dense.offset(), table.offset(), indices.layout().offset()];
+        Ok(Self { axes, origin, indices, scales: &table.strides()[replaced], coordinate_step })
     }
 
     /// Calls `task` for runs that cover each picked position once. If the table is written, which takes the
@@ -126,24 +121,34 @@ impl<'a> Picks<'a> {
     fn visit(&self, axes: &[Axis<3>], origin: [usize; 3], owned: Range<isize>, task: &dyn Fn(&Run)) {
         let [outer @ .., line, row] = axes else { unreachable!("the loops end with a line and a row") };
         let row = Axis { size: row.size, strides: [row.strides[DENSE], row.strides[TABLE]] };
-        let summed = self.summed.as_deref().map(|offsets| (bytemuck::cast_slice(offsets), OFFSET_DTYPE));
-        let (indices, mut offsets) = (summed.unwrap_or(self.indices), [0; RUN_LEN]);
+        let mut offsets = [0; RUN_LEN];
         for origin in Offsets::new(outer, origin, 0) {
             for skip in (0..line.size).step_by(RUN_LEN) {
                 let (start, table) = (advance(origin, line, skip), &mut offsets[..RUN_LEN.min(line.size - skip)]);
-                let mut next = start[TABLE] as isize;
-                for offset in table.iter_mut() {
-                    (*offset, next) = (next, next.wrapping_add(line.strides[TABLE]));
-                }
-                indices::add_scaled(indices, start[INDICES], line.strides[INDICES], self.scale, table);
+                vectorized(
+                    #[inline(always)]
+                    || self.locate(start, line, table),
+                );
                 task(&Run { table, dense: (start[DENSE] as isize, line.strides[DENSE]), row, owned: owned.clone() });
             }
+        }
+    }
+
+    /// Writes where the picks along `line` from `start` on lie in the table.
+    #[inline(always)]
+    fn locate(&self, start: [usize; 3], line: &Axis<3>, offsets: &mut [isize]) {
+        let (mut next, [_, step, stride]) = (start[TABLE] as isize, line.strides);
+        for offset in offsets.iter_mut() {
+            (*offset, next) = (next, next.wrapping_add(step));
+        }
+        for (coordinate, &scale) in (0..).zip(self.scales) {
+            let first = start[INDICES].wrapping_add_signed(coordinate * self.coordinate_step);
+            indices::add_scaled(self.indices, first, stride, scale, offsets);
         }
     }
 }
 
 const EVERYWHERE: Range<isize> = 0..isize::MAX;
-const OFFSET_DTYPE: DType = if isize::BITS == 64 { DType::I64 } else { DType::I32 };
 
 fn advance(origin: [usize; 3], axis: &Axis<3>, steps: usize) -> [usize; 3] {
     std::array::from_fn(|side| origin[side].wrapping_add_signed(axis.strides[side] * steps as isize))
@@ -164,20 +169,4 @@ fn end_with_line_and_row(axes: &mut Axes<3>) {
     }
     axes.push(line);
     axes.push(row);
-}
-
-/// Checks each coordinate, and gives the offsets in `table` of all `count` tuples of them.
-fn sum_coordinates(table: &Layout, indices: &AnyView, count: usize) -> Result<Buffer<isize>> {
-    let (last, mut offsets) = (indices.layout().rank() - 1, Buffer::zeroed(count)?);
-    for axis in 0..indices.shape()[last] {
-        let coordinate = indices.clone().edit(|layout| layout.narrow(last, axis, 1))?;
-        indices::check(&coordinate, table.shape()[axis])?;
-        let mut outer = merge_axes([coordinate.layout()], 0..last);
-        let Axis { size, strides: [stride] } = outer.pop().unwrap_or(Axis { size: 1, strides: [0] });
-        let starts = Offsets::new(&outer, [coordinate.layout().offset()], 0);
-        for (line, [start]) in offsets.chunks_mut(size.max(1)).zip(starts) {
-            indices::add_scaled((indices.bytes(), indices.dtype()), start, stride, table.strides()[axis], line);
-        }
-    }
-    Ok(offsets)
 }

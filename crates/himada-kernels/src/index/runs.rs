@@ -16,7 +16,7 @@ pub(super) type Mover = unsafe fn(*mut u8, *const u8, &Run);
 /// The loop from the table to the dense side.
 pub(super) fn reader(dtype: DType) -> Mover {
     // SAFETY: the contract is that of `Mover`.
-    with_width!(dtype, T => |to, from, run| unsafe { update::<T, false>(to, from, run, |_, new| new) })
+    with_width!(dtype, T => |to, from, run| unsafe { update::<T, T, false>(to, from, run, |_, new| new) })
 }
 
 /// The loop from the dense side to the table.
@@ -24,7 +24,7 @@ pub(super) fn writer(dtype: DType, how: Update) -> Result<Mover> {
     macro_rules! mover {
         ($combine:expr) => {
             // SAFETY: the contract is that of `Mover`.
-            |to, from, run| unsafe { update::<T, true>(to, from, run, $combine) }
+            |to, from, run| unsafe { update::<T, T, true>(to, from, run, $combine) }
         };
     }
     Ok(match (how, dtype) {
@@ -36,11 +36,21 @@ pub(super) fn writer(dtype: DType, how: Update) -> Result<Mover> {
     })
 }
 
+/// The loop that adds f32 values to a table of f64.
+// SAFETY: the contract is that of `Mover`.
+pub(super) const ADD_WIDENED: Mover =
+    |to, from, run| unsafe { update::<f64, f32, true>(to, from, run, |sum, new| sum + f64::from(new)) };
+
 #[inline(always)]
-unsafe fn update<T: Copy, const TO_TABLE: bool>(to: *mut u8, from: *const u8, run: &Run, combine: impl Fn(T, T) -> T) {
+unsafe fn update<T: Copy, U: Copy, const TO_TABLE: bool>(
+    to: *mut u8,
+    from: *const u8,
+    run: &Run,
+    combine: impl Fn(T, U) -> T,
+) {
     let sides = |dense: isize, table: isize| if TO_TABLE { (table, dense) } else { (dense, table) };
     let (len, steps) = (run.row.size, sides(run.row.strides[0], run.row.strides[1]));
-    let (to, from, (start, step)) = (to.cast::<T>(), from.cast::<T>(), run.dense);
+    let (to, from, (start, step)) = (to.cast::<T>(), from.cast::<U>(), run.dense);
     let rows = run.table.iter().enumerate().map(|(row, &table)| sides(start + row as isize * step, table));
     // SAFETY: each arm visits exactly the run's elements, for which the caller vouches.
     unsafe {
@@ -52,7 +62,7 @@ unsafe fn update<T: Copy, const TO_TABLE: bool>(to: *mut u8, from: *const u8, ru
         if steps == (1, 1) {
             for (to_at, from_at) in rows {
                 let (to, from) = (from_raw_parts_mut(to.offset(to_at), len), from_raw_parts(from.offset(from_at), len));
-                if TO_TABLE { update_row(to, from, &combine) } else { to.copy_from_slice(from) }
+                update_row(to, from, &combine);
             }
         } else {
             for (to_at, from_at) in rows {
@@ -64,6 +74,6 @@ unsafe fn update<T: Copy, const TO_TABLE: bool>(to: *mut u8, from: *const u8, ru
 
 /// A function of slices, so that the compiler knows that they do not overlap.
 #[inline]
-fn update_row<T: Copy>(to: &mut [T], from: &[T], combine: impl Fn(T, T) -> T) {
+fn update_row<T: Copy, U: Copy>(to: &mut [T], from: &[U], combine: impl Fn(T, U) -> T) {
     to.iter_mut().zip(from).for_each(|(old, &new)| *old = combine(*old, new));
 }

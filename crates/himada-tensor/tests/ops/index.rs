@@ -111,10 +111,29 @@ fn scatter_follows_the_rules_of_arithmetic() {
 }
 
 #[test]
+fn a_crowded_table_loses_none_of_its_values_to_rounding() {
+    // From here on, adding 1 in f32 changes nothing.
+    let (rng, large) = (&mut seeded(), f64::from(1 << 24));
+    for _ in 0..8 {
+        let table = Sample::new(&[2, 3], DType::F32, rng, |rng| large + f64::from(2 * rng.random_range(0..9)));
+        let (bins, ones) = (Sample::below(2, &[30_000], DType::I32, rng), Tensor::full(&[30_000, 3], 1, DType::F32));
+        let count = |bin: usize| bins.values.iter().filter(|&&other| other == bin as f64).count() as f64;
+        let expected: Vec<f64> = positions(&[2, 3]).map(|at| ((table.at(&at) + count(at[0])) as f32).into()).collect();
+        assert_close(
+            &table.tensor.scatter(Indexing::Slices(0), bins.get(), ones.unwrap(), Update::Add).unwrap(),
+            &expected,
+            0.0,
+        );
+    }
+}
+
+#[test]
 fn every_index_is_checked() {
     let table = floats(&[0.0; 6], &[2, 3]);
     let refusal = |indexing, indices| table.clone().gather(indexing, indices).unwrap_err();
     assert_eq!(refusal(Indexing::Coordinates, ints(&[0, 5], &[1, 2])), Error::Index { index: 5, size: 3 });
+    assert_eq!(refusal(Indexing::Coordinates, ints(&[1, 2, 2, 1], &[2, 2])), Error::Index { index: 2, size: 2 });
+    assert!(table.clone().gather(Indexing::Coordinates, ints(&[1, 2], &[1, 2])).is_ok());
     assert_eq!(refusal(Indexing::Elements(1), ints(&[0, -1], &[2, 1])), Error::Index { index: -1, size: 3 });
     assert_eq!(refusal(Indexing::Slices(0), floats(&[0.0], &[1])), Error::Unsupported(DType::F64));
     assert!(matches!(refusal(Indexing::Elements(0), ints(&[0; 4], &[1, 4])), Error::ShapeMismatch { .. }));
