@@ -51,6 +51,23 @@ fn attention_survives_huge_scores_and_propagates_nan() {
     assert_close(&found, &[2.0, f64::NAN, 1.0], 0.0);
 }
 
+#[test]
+fn a_value_that_is_not_finite_gives_nan_under_the_causal_mask_as_under_any_other() {
+    let (len, options) = (200, AttentionOptions { causal: true, ..Default::default() });
+    let later: Vec<f64> = positions(&[len, len]).map(|at| f64::from(at[1] > at[0])).collect();
+    let mask = floats(&later, &[len, len]).cast(DType::Bool).unwrap();
+    for dtype in [DType::F64, DType::F32, DType::F16] {
+        let mut stored = vec![1.0; 3 * len];
+        stored[3 * len - 3..][..2].copy_from_slice(&[f64::NAN, f64::INFINITY]);
+        let (key, value) =
+            (Tensor::full(&[len, 2], 0.5, dtype).unwrap(), floats(&stored, &[len, 3]).cast(dtype).unwrap());
+        let attend = |mask, options| key.clone().attention(key.clone(), value.clone(), mask, None, options).unwrap();
+        let masked = values(&attend(Some(mask.clone()), AttentionOptions::default()));
+        assert!(masked[0].is_nan() && masked[1].is_nan() && masked[2] == 1.0);
+        assert_close(&attend(None, options), &masked, 1e-6);
+    }
+}
+
 fn targets(labels: &[i64], input_lengths: &[i64], target_lengths: &[i64]) -> CtcTargets {
     let batch = input_lengths.len();
     let (input_lengths, target_lengths) = (ints(input_lengths, &[batch]), ints(target_lengths, &[batch]));

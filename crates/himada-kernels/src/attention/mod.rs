@@ -3,10 +3,11 @@
 //! A task takes some queries through the keys a block at a time. It keeps each query's largest score and
 //! total weight so far, and rescales what it has summed whenever the largest score rises.
 
+mod softmax;
+
 use std::ops::Range;
 
-use num_traits::Float;
-
+use self::softmax::{Score, Softmax};
 use crate::gemm::{Input, Matrix, MatrixMut, Operand, Start, Window, chunks, multiply};
 use crate::number::with_real;
 use crate::packed::fill_packed;
@@ -14,14 +15,12 @@ use crate::scratch::Scratch;
 use crate::simd::{Lane, vectorized};
 use crate::threads::{self, SharedSlice};
 use crate::view::cast_bytes_mut;
-use crate::{AnyView, AnyViewMut, DType, Dims, Element, Error, Layout, Result, math};
+use crate::{AnyView, AnyViewMut, DType, Dims, Element, Error, Layout, Result};
 
 /// The queries of a task: whole tiles of the engine, and enough to pay for packing the keys.
 const QUERIES: usize = 96;
 /// The scores in a block, which stays in L2 beside its keys and values.
 const SCORES: usize = QUERIES * 384;
-/// The partial results of a row's maximum or sum, which let it vectorize.
-const PARTS: usize = 16;
 
 /// The operands of `softmax(query · keyᵀ * scale + bias) · value`. Leading axes broadcast.
 #[derive(Clone, Debug)]
@@ -123,8 +122,21 @@ impl<'a> Attention<'a> {
         let (count, seen) = (rows.len(), visible(rows.end - 1));
         let block = (SCORES / count).min(seen).max(1);
         let (mut scores, mut spare) = (Scratch::<T>::new(count * block), Scratch::<T>::new(block));
-        let mut softmaxes = [Softmax { largest: T::neg_infinity(), total: T::zero() }; QUERIES];
+        let mut softmaxes = [Softmax::new(); QUERIES];
         out.fill(T::zero());
+        if seen < keys {
+            // The keys that are passed over have weights of zero, which still give NaN with a value that is not finite.
+            let (first, others) = out.split_at_mut(width);
+            let zero = [T::zero()];
+            let zeros = Matrix::new(&zero, Window { origin: 0, shape: [1, keys - seen], strides: [0; 2] });
+            multiply(
+                zeros.into(),
+                value.block(seen..keys, 0..width),
+                Start::Zero,
+                MatrixMut::row_major(first, [1, width], width),
+            );
+            others.chunks_mut(width).for_each(|row| row.copy_from_slice(first));
+        }
         for columns in chunks(seen, block) {
             let shape = [count, columns.len()];
             let (query, key) = (query.block(rows.clone(), 0..depth), key.block(columns.clone(), 0..depth));
@@ -169,9 +181,7 @@ impl<'a> Attention<'a> {
                 MatrixMut::row_major(out, [count, width], width),
             );
         }
-        for (out, Softmax { total, .. }) in out.chunks_mut(width).zip(softmaxes) {
-            out.iter_mut().for_each(|sum| *sum = if total.is_zero() { T::zero() } else { *sum / total });
-        }
+        out.chunks_mut(width).zip(&softmaxes).for_each(|(sums, softmax)| softmax.normalize(sums));
     }
 }
 
@@ -211,79 +221,5 @@ fn adjust<T: Score>(scores: &mut [T], factor: T, bias: Option<&[T]>, mask: Optio
         }
         Some(mask) => scores.iter_mut().enumerate().for_each(|(at, score)| hide(score, mask.get(0, at))),
         None => {}
-    }
-}
-
-/// One query's softmax over the keys so far, whose weights are relative to the largest score.
-#[derive(Clone, Copy)]
-struct Softmax<T> {
-    largest: T,
-    total: T,
-}
-
-impl<T: Score> Softmax<T> {
-    /// Turns more `scores` into weights, and rescales the `sums` of the earlier ones to match.
-    #[inline(always)]
-    fn extend(&mut self, scores: &mut [T], spare: &mut [T], sums: &mut [T]) {
-        // This passes over NaN, which reaches the total through its own weight.
-        let largest = fold(scores, self.largest, |largest, score| if score > largest { score } else { largest });
-        let shift = if largest == T::neg_infinity() { T::zero() } else { largest };
-        for (spare, &score) in spare.iter_mut().zip(&*scores) {
-            *spare = if score - shift < T::VANISHES { T::neg_infinity() } else { score - shift };
-        }
-        T::exp_of(spare, scores);
-        if largest > self.largest && !self.total.is_zero() {
-            let fade = (self.largest - largest).exp();
-            sums.iter_mut().for_each(|sum| *sum = *sum * fade);
-            self.total = self.total * fade;
-        }
-        *self = Self { largest, total: self.total + fold(scores, T::zero(), |sum, weight| sum + weight) };
-    }
-}
-
-/// Folds `values` in [`PARTS`] interleaved parts, each from `start`.
-#[inline(always)]
-fn fold<T: Copy>(values: &[T], start: T, combine: impl Fn(T, T) -> T) -> T {
-    let ((blocks, rest), mut parts) = (values.as_chunks::<PARTS>(), [start; PARTS]);
-    for block in blocks {
-        for part in 0..PARTS {
-            parts[part] = combine(parts[part], block[part]);
-        }
-    }
-    for half in [8, 4, 2, 1] {
-        for part in 0..half {
-            parts[part] = combine(parts[part], parts[part + half]);
-        }
-    }
-    rest.iter().fold(parts[0], |all, &value| combine(all, value))
-}
-
-/// A type that scores are computed in. The functions take slices of one length.
-trait Score: Lane + Float {
-    /// The exponential of anything less is a denormal, which is slow and too small to count beside a weight of 1.
-    const VANISHES: Self;
-
-    fn exp_of(input: &[Self], out: &mut [Self]) {
-        out.iter_mut().zip(input).for_each(|(out, x)| *out = x.exp());
-    }
-
-    fn tanh_of(input: &[Self], out: &mut [Self]) {
-        out.iter_mut().zip(input).for_each(|(out, x)| *out = x.tanh());
-    }
-}
-
-impl Score for f64 {
-    const VANISHES: f64 = -708.0;
-}
-
-impl Score for f32 {
-    const VANISHES: f32 = -86.0;
-
-    fn exp_of(input: &[f32], out: &mut [f32]) {
-        math::exp(input, out).expect("the lengths are equal");
-    }
-
-    fn tanh_of(input: &[f32], out: &mut [f32]) {
-        math::tanh(input, out).expect("the lengths are equal");
     }
 }
