@@ -24,7 +24,10 @@ impl Generator {
     }
 
     /// Fills `out` with the values from index `start` on.
-    pub(super) fn fill(self, dtype: DType, start: usize, out: &mut [u8]) {
+    ///
+    /// # Panics
+    /// If the bytes are not whole, aligned elements of `dtype`, which must be [supported](Self::supports).
+    pub fn fill(self, dtype: DType, start: usize, out: &mut [u8]) {
         match (self, dtype) {
             (Self::Index, _) => (start as i64..).zip(cast_slice_mut(out)).for_each(|(index, out)| *out = index),
             (Self::Random(key), DType::F32) => {

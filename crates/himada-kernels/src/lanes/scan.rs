@@ -4,14 +4,16 @@
 //! sums carry about twice their type's precision, so that their error does not grow with the lane.
 
 use bytemuck::Pod;
+use himada_core::{Isa, config};
 
 use super::{Lanes, STRIP};
 use crate::block::ReduceOp;
 use crate::number::{Number, with_number};
 use crate::packed::{Packed, fill_packed};
-use crate::simd::vectorized;
+use crate::simd::vectorized_on;
 use crate::threads::{self, SharedSlice};
 use crate::view::cast_bytes_mut;
+use crate::window::fitting_tier;
 use crate::{AnyView, AnyViewMut, DType, Element, Error, Result, with_width};
 
 /// The rows that are folded together, so that one's additions fill the waits of another's.
@@ -57,7 +59,7 @@ fn add_exactly([sum, lost]: [f64; 2], x: f64) -> [f64; 2] {
 /// Once the sum is not finite, what was lost is NaN.
 #[inline(always)]
 fn round_sum([sum, lost]: [f64; 2]) -> f64 {
-    if sum.is_finite() { sum + lost } else { sum }
+    std::hint::select_unpredictable((sum + lost).is_nan(), sum, sum + lost)
 }
 
 struct Scan<'a> {
@@ -82,10 +84,16 @@ impl Scan<'_> {
         let Lanes { len, inner, .. } = self.lanes;
         if inner == 1 {
             let group = INTERLEAVED_ROWS.min(self.lanes.outer.div_ceil(threads::count_for(2 * input.len()))) * len;
+            // The rows fill no wider vector, and with AVX-512 the compiler resorts to slow gathers.
+            let (isa, _) = fitting_tier::<f64>(INTERLEAVED_ROWS);
             return threads::for_chunks(out, group, 2 * input.len(), &|groups, out| {
                 for (input, out) in input[groups.start * group..].chunks(group).zip(out.chunks_mut(group)) {
                     if out.len() == INTERLEAVED_ROWS * len {
-                        rows::<_, _, INTERLEAVED_ROWS>(input, out, &start, &step, &read);
+                        over::<T>(
+                            isa,
+                            #[inline(always)]
+                            || rows::<_, _, INTERLEAVED_ROWS>(input, out, &start, &step, &read),
+                        );
                     } else {
                         let each = input.chunks(len).zip(out.chunks_mut(len));
                         each.for_each(|(input, out)| rows::<_, _, 1>(input, out, &start, &step, &read));
@@ -105,18 +113,20 @@ impl Scan<'_> {
                     out.copy_from_slice(input);
                     continue;
                 }
-                // Only floats are worth an instance for each tier.
-                if const { T::DTYPE.is_float() } {
-                    vectorized(
-                        #[inline(always)]
-                        || advance(&mut states, input, out, &step, &read),
-                    );
-                } else {
-                    advance(&mut states, input, out, &step, &read);
-                }
+                over::<T>(
+                    config().isa,
+                    #[inline(always)]
+                    || advance(&mut states, input, out, &step, &read),
+                );
             }
         });
     }
+}
+
+/// Runs plain loops over `T`. Only floats are worth an instance for each tier.
+#[inline(always)]
+fn over<T: Element>(isa: Isa, loops: impl FnOnce()) {
+    if const { T::DTYPE.is_float() } { vectorized_on(isa, loops) } else { loops() }
 }
 
 /// Takes lanes that lie side by side one step on.
@@ -150,9 +160,14 @@ fn rows<T: Copy, S: Copy, const N: usize>(
     let mut states: [S; N] = std::array::from_fn(|row| start(input[row][0]));
     (0..N).for_each(|row| out[row][0] = input[row][0]);
     for at in 1..len {
+        // The stores come after all the loads, which they might overlap for all the compiler knows.
+        let mut values: [T; N] = std::array::from_fn(|row| input[row][at]);
         for row in 0..N {
-            states[row] = step(states[row], input[row][at]);
-            out[row][at] = read(states[row]);
+            states[row] = step(states[row], values[row]);
+            values[row] = read(states[row]);
+        }
+        for row in 0..N {
+            out[row][at] = values[row];
         }
     }
 }

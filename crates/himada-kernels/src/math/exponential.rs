@@ -2,7 +2,7 @@
 
 use std::f32::consts::{LN_2, LOG2_E};
 
-use super::formula::{Formula, ROUNDER, Terms};
+use super::formula::{Formula, ROUNDER, Terms, WIDE_ROUNDER};
 use crate::simd::{F32s, Mask, Tier};
 
 /// ln 2 as the sum of two floats.
@@ -101,7 +101,6 @@ impl Formula for Exp {
 /// The exponential in f64, within 1 ULP, in a form that the compiler vectorizes.
 #[inline(always)]
 pub(crate) fn wide_exp(x: f64) -> f64 {
-    const ROUNDER: f64 = (3u64 << 51) as f64;
     // ln 2 in two parts, the first so short that its product with the count is exact.
     const SHORT: f64 = f64::from_bits(std::f64::consts::LN_2.to_bits() & !0xffff_ffff);
     const REST: f64 = 4.749_325_039_031_672_6e-7;
@@ -116,13 +115,18 @@ pub(crate) fn wide_exp(x: f64) -> f64 {
     };
 
     let x = x.clamp(-746.0, 710.0);
-    let count = (x * std::f64::consts::LOG2_E + ROUNDER) - ROUNDER;
-    let rest = x - count * SHORT - count * REST;
-    let excess = rest + rest * rest * TERMS.iter().rev().fold(0.0, |sum, term| sum * rest + term);
+    let count = x.mul_add(std::f64::consts::LOG2_E, WIDE_ROUNDER) - WIDE_ROUNDER;
+    let rest = count.mul_add(-REST, count.mul_add(-SHORT, x));
+    // The even and the odd terms are summed apart, which halves the wait for one multiply-add after another.
+    let (square, mut even, mut odd) = (rest * rest, TERMS[10], TERMS[11]);
+    for pair in (0..5).rev() {
+        (even, odd) = (even.mul_add(square, TERMS[2 * pair]), odd.mul_add(square, TERMS[2 * pair + 1]));
+    }
+    let excess = odd.mul_add(rest, even).mul_add(square, rest);
     // The scale comes in two halves, as it may be beyond the range of normal numbers.
-    let half = (count * 0.5 + ROUNDER) - ROUNDER;
-    let power = |count: f64| f64::from_bits((count + (ROUNDER + 1023.0)).to_bits() << 52);
-    (1.0 + excess) * power(half) * power(count - half)
+    let half = count.mul_add(0.5, WIDE_ROUNDER) - WIDE_ROUNDER;
+    let power = |count: f64| f64::from_bits((count + (WIDE_ROUNDER + 1023.0)).to_bits() << 52);
+    excess.mul_add(power(half), power(half)) * power(count - half)
 }
 
 pub(super) struct Sigmoid;

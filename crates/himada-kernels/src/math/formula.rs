@@ -15,6 +15,8 @@ const MAX_LANES: usize = 16;
 
 /// Adding this to a value under 2^22 rounds it to an integer, which the sum's low bits then hold.
 pub(super) const ROUNDER: f32 = (3 << 22) as f32;
+/// The same in f64, for a value under 2^51.
+pub(super) const WIDE_ROUNDER: f64 = (3u64 << 51) as f64;
 
 /// One elementary function.
 pub(super) trait Formula {

@@ -5,10 +5,8 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
+use super::formula::WIDE_ROUNDER;
 use crate::simd::{Kernel, Tier};
-
-/// Adding this to a value under 2^51 rounds it to an integer, which the sum's low bits then hold.
-const ROUNDER: f64 = (3u64 << 51) as f64;
 
 /// Past this power of two, every result has rounded to zero or to infinity.
 const SATURATED: f64 = 200.0;
@@ -28,14 +26,14 @@ fn log2(x: f64) -> f64 {
     let exponent = (x.to_bits() + (one - FRAC_1_SQRT_2.to_bits())) >> 52;
     let mantissa = f64::from_bits(x.to_bits().wrapping_sub(exponent << 52).wrapping_add(one));
     let ratio = (mantissa - 1.0) / (mantissa + 1.0);
-    let count = f64::from_bits(exponent | ROUNDER.to_bits()) - (ROUNDER + 1023.0);
+    let count = f64::from_bits(exponent | WIDE_ROUNDER.to_bits()) - (WIDE_ROUNDER + 1023.0);
     count + 2.0 * LOG2_E * ratio * series(ratio * ratio, [1, 3, 5, 7, 9, 11])
 }
 
 #[inline(always)]
 fn exp2(x: f64) -> f64 {
-    let rounded = x + (ROUNDER + 1023.0);
-    let rest = (x - (rounded - (ROUNDER + 1023.0))) * LN_2;
+    let rounded = x + (WIDE_ROUNDER + 1023.0);
+    let rest = (x - (rounded - (WIDE_ROUNDER + 1023.0))) * LN_2;
     f64::from_bits(rounded.to_bits() << 52) * series(rest, [1, 1, 2, 6, 24, 120, 720, 5040, 40320])
 }
 
@@ -48,9 +46,9 @@ fn covers(x: f32, y: f32) -> bool {
 #[inline(always)]
 fn usual(x: f64, y: f64) -> f32 {
     let magnitude = exp2((y * log2(x.abs())).clamp(-SATURATED, SATURATED));
-    let whole = y + ROUNDER;
+    let whole = y + WIDE_ROUNDER;
     let signed = f64::from_bits(magnitude.to_bits() ^ (whole.to_bits() << 63));
-    let of_negative = if whole - ROUNDER == y { signed } else { f64::NAN };
+    let of_negative = if whole - WIDE_ROUNDER == y { signed } else { f64::NAN };
     (if x < 0.0 { of_negative } else { magnitude }) as f32
 }
 
