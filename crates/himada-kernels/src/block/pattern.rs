@@ -110,16 +110,11 @@ impl Pattern {
 /// Fills `out`, in rows of `columns`, from the matrix that starts at `first` and has the given steps.
 fn gather_rows<T: Pod>(storage: &[T], first: usize, [row_step, step]: [isize; 2], columns: usize, out: &mut [T]) {
     let at = |row: usize, column: usize| first.wrapping_add_signed(row as isize * row_step + column as isize * step);
-    if columns < SHORT_ROW {
-        for column in 0..columns {
-            for (row, out) in out.chunks_exact_mut(columns).enumerate() {
-                out[column] = storage[at(row, column)];
-            }
-        }
-        return;
-    }
     if [row_step, step] == [1, 0] {
         return spread(&storage[first..], columns, out);
+    }
+    if columns < SHORT_ROW {
+        return fill_by_columns(columns, out, |row, column| storage[at(row, column)]);
     }
     for (row, out) in out.chunks_exact_mut(columns).enumerate() {
         match step {
@@ -130,10 +125,20 @@ fn gather_rows<T: Pod>(storage: &[T], first: usize, [row_step, step]: [isize; 2]
     }
 }
 
+/// Fills `out`, in rows of `columns`, with `value` of each row and column.
+#[inline(always)]
+fn fill_by_columns<T>(columns: usize, out: &mut [T], value: impl Fn(usize, usize) -> T) {
+    for column in 0..columns {
+        for (row, out) in out.chunks_exact_mut(columns).enumerate() {
+            out[column] = value(row, column);
+        }
+    }
+}
+
 /// Fills each row of `out`, of `columns` elements, with one of `values`.
 pub(super) fn spread<T: Pod>(values: &[T], columns: usize, out: &mut [T]) {
     if columns < SHORT_ROW {
-        return gather_rows(values, 0, [1, 0], columns, out);
+        return fill_by_columns(columns, out, |row, _| values[row]);
     }
     vectorized(
         #[inline(always)]

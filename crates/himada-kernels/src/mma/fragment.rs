@@ -10,6 +10,7 @@ use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use super::precision::{Rounding, check_input, sealed::Sealed};
 use super::{Precision, PrecisionKind, Shape};
 use crate::gemm::{Matrix, MatrixMut, Operand, Source, Start, Storage, Window, multiply_exactly};
+use crate::packed::{Packed, fill_packed};
 use crate::simd::Lane;
 use crate::{AnyView, AnyViewMut, Error, Layout, Result, View, ViewMut, block, copy};
 
@@ -112,18 +113,14 @@ fn round(kind: PrecisionKind, view: &AnyView, out: &mut [u32]) -> Result<()> {
     Ok(())
 }
 
-/// Copies between any two layouts and dtypes.
+/// Copies a matrix, which is not empty, to any layout and dtype.
 fn convert(from: &AnyView, to: AnyViewMut) -> Result<()> {
     if from.dtype() == to.dtype() {
         return copy(from, to);
     }
-    let dense = Layout::contiguous(from.shape())?;
-    let [mut before, mut after] = [(); 2].map(|()| vec![0u64; dense.len()]);
-    let before = &mut cast_slice_mut(&mut before)[..dense.len() * from.dtype().size()];
-    let after = &mut cast_slice_mut(&mut after)[..dense.len() * to.dtype().size()];
-    copy(from, AnyViewMut::new(before, from.dtype(), dense.clone())?)?;
-    block::cast(from.dtype(), to.dtype(), after, before);
-    copy(&AnyView::new(after, to.dtype(), dense)?, to)
+    to.check(to.dtype(), from.shape())?;
+    let (dtype, packed) = (to.dtype(), Packed::new(from, &[0, 1])?);
+    fill_packed(to, &[0, 1], |out| block::cast(from.dtype(), dtype, out, &packed))
 }
 
 /// `D = A·B + C`, for fragments of one shape.

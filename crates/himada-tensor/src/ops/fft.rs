@@ -2,7 +2,7 @@
 //!
 //! Lanes are made rows first. The two parts of a spectrum share one storage, row by row.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use himada_kernels::lanes::row_order;
 use himada_kernels::{Dims, threads};
@@ -95,24 +95,23 @@ trait Sample: Element + Float + FftNum {
 
 impl Sample for f32 {
     fn plans() -> &'static Mutex<Vec<Plan<f32>>> {
-        static PLANS: LazyLock<Mutex<Vec<Plan<f32>>>> = LazyLock::new(Mutex::default);
+        static PLANS: Mutex<Vec<Plan<f32>>> = Mutex::new(Vec::new());
         &PLANS
     }
 }
 
 impl Sample for f64 {
     fn plans() -> &'static Mutex<Vec<Plan<f64>>> {
-        static PLANS: LazyLock<Mutex<Vec<Plan<f64>>>> = LazyLock::new(Mutex::default);
+        static PLANS: Mutex<Vec<Plan<f64>>> = Mutex::new(Vec::new());
         &PLANS
     }
 }
 
-/// Row `index` of a packed view that has `rows` of them.
-fn row<'a, T: Sample>(view: &AnyView<'a>, rows: usize, index: usize) -> &'a [T] {
-    match view.layout().len() / rows {
-        0 => &[],
-        len => &view.typed().data()[view.layout().offset() + index * len..][..len],
-    }
+/// The row at each index of a packed view that has `count` of them.
+fn rows_of<'a, T: Sample>(view: &AnyView<'a>, count: usize) -> impl Fn(usize) -> &'a [T] + use<'a, T> {
+    let (data, len) = (view.typed::<T>().data(), view.layout().len() / count.max(1));
+    let first = if len == 0 { 0 } else { view.layout().offset() };
+    move |index| &data[first + index * len..][..len]
 }
 
 fn cost(rows: usize, len: usize) -> usize {
@@ -122,11 +121,12 @@ fn cost(rows: usize, len: usize) -> usize {
 fn forward<T: Sample>(signal: &AnyView, len: usize, out: AnyViewMut) -> Result<()> {
     let (out, bins) = (out.typed::<T>().into_parts().0, len / 2 + 1);
     let (plan, rows) = (T::plan(len).forward, out.len() / (2 * bins));
+    let signal = rows_of(signal, rows);
     threads::for_chunks(out, 2 * bins, cost(rows, len), &|range, out| {
         let (mut input, mut spectrum, mut scratch) =
             (plan.make_input_vec(), plan.make_output_vec(), plan.make_scratch_vec());
         for (index, out) in range.zip(out.chunks_mut(2 * bins)) {
-            let given = row(signal, rows, index);
+            let given = signal(index);
             input[..given.len()].copy_from_slice(given);
             input[given.len()..].fill(T::zero());
             plan.process_with_scratch(&mut input, &mut spectrum, &mut scratch).expect("the plan made the buffers");
@@ -142,10 +142,11 @@ fn forward<T: Sample>(signal: &AnyView, len: usize, out: AnyViewMut) -> Result<(
 fn inverse<T: Sample>([real, imaginary]: [&AnyView; 2], len: usize, out: AnyViewMut) -> Result<()> {
     let out = out.typed::<T>().into_parts().0;
     let (plan, rows, scale) = (T::plan(len).inverse, out.len() / len, (len as f64).recip().cast::<T>());
+    let [real, imaginary] = [real, imaginary].map(|part| rows_of::<T>(part, rows));
     threads::for_chunks(out, len, cost(rows, len), &|range, out| {
         let (mut spectrum, mut scratch) = (plan.make_input_vec(), plan.make_scratch_vec());
         for (index, out) in range.zip(out.chunks_mut(len)) {
-            let (real, imaginary) = (row::<T>(real, rows, index), row::<T>(imaginary, rows, index));
+            let (real, imaginary) = (real(index), imaginary(index));
             for ((bin, &re), &im) in spectrum.iter_mut().zip(real).zip(imaginary) {
                 *bin = Complex { re: re * scale, im: im * scale };
             }
