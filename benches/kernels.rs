@@ -1,7 +1,8 @@
 //! The public kernels on slices, without Burn. Criterion's `Gelem/s` is billions of operations a second.
 
+mod common;
+
 use std::hint::black_box;
-use std::time::Duration;
 
 use burn::tensor::{bf16, f16};
 use criterion::{BenchmarkId, Criterion, Throughput};
@@ -67,11 +68,7 @@ fn tensor_cores<P: Precision, T: Element>(criterion: &mut Criterion) {
 }
 
 fn main() {
-    let mut criterion = Criterion::default()
-        .sample_size(10)
-        .warm_up_time(Duration::from_millis(200))
-        .measurement_time(Duration::from_millis(800))
-        .configure_from_args();
+    let mut criterion = common::criterion();
     let slices =
         [slices::<f64>, slices::<f32>, slices::<f16>, slices::<bf16>, slices::<i32>, slices::<i16>, slices::<i8>];
     let tensor_cores = [

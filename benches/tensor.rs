@@ -3,8 +3,9 @@
 //! A benchmark is named `group/backend/shape`, and `cargo bench -- 'matmul.*/(himada|flex)'` picks some by a
 //! regular expression. Products report floating-point operations as their elements, so Gelem/s reads as GFLOP/s.
 
+mod common;
+
 use std::cell::LazyCell;
-use std::time::Duration;
 
 use burn::prelude::*;
 use burn::tensor::activation::{gelu, softmax};
@@ -197,11 +198,7 @@ fn passes(criterion: &mut Criterion) {
 }
 
 fn main() {
-    let mut criterion = Criterion::default()
-        .sample_size(10)
-        .warm_up_time(Duration::from_millis(200))
-        .measurement_time(Duration::from_millis(800))
-        .configure_from_args();
+    let mut criterion = common::criterion();
     for groups in [matmul, convolution, passes] {
         groups(&mut criterion);
     }

@@ -14,13 +14,13 @@ mod worker;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 use himada_bench::cases;
 
 use crate::engine::{Engine, Launcher, Suite};
 use crate::measure::{Schedule, measure};
-use crate::report::Table;
+use crate::report::{Table, print, save};
 
 /// Times whole training steps and inference on Himada and its peers.
 #[derive(Parser)]
@@ -63,7 +63,7 @@ fn main() -> Result<()> {
     ensure!(!cases.is_empty(), "no case matches {filters:?}; --list shows them all");
     if list {
         for case in cases {
-            println!("{:20} {:9.4} GFLOP   input {:?}", case.name, case.flops / 1e9, case.input.shape);
+            print(&format!("{:20} {:9.4} GFLOP   input {:?}\n", case.name, case.flops / 1e9, case.input.shape))?;
         }
         return Ok(());
     }
@@ -79,26 +79,23 @@ fn main() -> Result<()> {
     let table = Table { engines, threads, peak };
     let mut text = String::new();
     let mut show = |part: String| {
-        print!("{part}");
         text += &part;
+        print(&part)
     };
-    show(table.head());
+    show(table.head())?;
     let mut rows = Vec::new();
     for case in cases {
         let row = measure(case, &table.engines, &launcher, &schedule)?;
-        show(table.lines(&row));
+        show(table.lines(&row))?;
         rows.push(row);
     }
-    show(table.means(&rows));
+    show(table.means(&rows))?;
     if rows.iter().flat_map(|row| &row.figures).any(|figures| figures.disturbed) {
-        show("\nOther programs were running during every turn of a time marked ?, so it is too high.\n".into());
+        show("\nOther programs were running during every turn of a time marked ?, so it is too high.\n".into())?;
     }
 
-    for (path, contents) in [(markdown, text), (svg, chart::svg(&table.engines, &rows))] {
-        if let Some(path) = path {
-            std::fs::write(&path, contents).with_context(|| format!("cannot write {}", path.display()))?;
-        }
-    }
+    save(markdown, &text)?;
+    save(svg, &chart::svg(&table.engines, &rows))?;
     let faults: Vec<_> = rows.iter().flat_map(|row| &row.faults).map(String::as_str).collect();
     ensure!(faults.is_empty(), "the engines disagree:\n{}", faults.join("\n"));
     Ok(())

@@ -38,6 +38,18 @@ pub struct Figures {
     pub peak_bytes: Option<u64>,
 }
 
+impl Figures {
+    /// Those of `engine`, if it ran.
+    pub fn of(all: &[Self], engine: Engine) -> Option<&Self> {
+        all.iter().find(|figures| figures.engine == engine)
+    }
+
+    /// The time of `peer` over that of `base`, if both ran.
+    pub fn ratio(all: &[Self], peer: Engine, base: Engine) -> Option<f64> {
+        Some(Self::of(all, peer)?.seconds / Self::of(all, base)?.seconds)
+    }
+}
+
 /// All that was found for one case.
 pub struct Row {
     pub case: Case,
@@ -47,10 +59,8 @@ pub struct Row {
 }
 
 impl Row {
-    /// The time of `peer` over that of `base`, if both ran.
     pub fn ratio(&self, peer: Engine, base: Engine) -> Option<f64> {
-        let seconds = |engine| self.figures.iter().find(|figures| figures.engine == engine).map(|f| f.seconds);
-        Some(seconds(peer)? / seconds(base)?)
+        Figures::ratio(&self.figures, peer, base)
     }
 }
 

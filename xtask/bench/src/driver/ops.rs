@@ -3,13 +3,13 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use himada_bench::{Op, OpCase, Type, op_cases};
 
 use crate::engine::{Engine, Launcher, Suite};
 use crate::measure::{Figures, Schedule, compare};
-use crate::report::{geometric_mean, significant, times};
+use crate::report::{geometric_mean, print, save, significant, times};
 
 /// How far results may differ, as a share of the largest: a few roundings of a half type, or else a long f32 sum's.
 const TOLERANCES: [f32; 2] = [2e-2, 1e-3];
@@ -41,7 +41,8 @@ pub fn main(Options { filters, list, engines, launcher, schedule, markdown }: Op
     ensure!(!cases.is_empty(), "no row matches {filters:?}; --list shows them all");
     if list {
         for case in cases {
-            println!("{:36} {:?}", case.name, case.operands.iter().map(|operand| &operand.shape).collect::<Vec<_>>());
+            let shapes: Vec<_> = case.operands.iter().map(|operand| &operand.shape).collect();
+            print(&format!("{:36} {shapes:?}\n", case.name))?;
         }
         return Ok(());
     }
@@ -62,10 +63,8 @@ pub fn main(Options { filters, list, engines, launcher, schedule, markdown }: Op
     }
 
     let text = report(&mut rows, &engines);
-    print!("{text}");
-    if let Some(path) = markdown {
-        std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    print(&text)?;
+    save(markdown, &text)?;
     ensure!(faults.is_empty(), "the engines disagree:\n{}", faults.join("\n"));
     Ok(())
 }
@@ -85,12 +84,8 @@ struct Row {
 }
 
 impl Row {
-    fn of(&self, engine: Engine) -> Option<&Figures> {
-        self.figures.iter().find(|figures| figures.engine == engine)
-    }
-
     fn ratio(&self, peer: Engine, base: Engine) -> Option<f64> {
-        Some(self.of(peer)?.seconds / self.of(base)?.seconds)
+        Figures::ratio(&self.figures, peer, base)
     }
 
     fn family(&self) -> &str {
@@ -114,9 +109,10 @@ fn report(rows: &mut [Row], engines: &[Engine]) -> String {
         let time = |figures: &Figures| {
             significant(figures.seconds * 1e6 / row.case.repeats as f64) + if figures.disturbed { "?" } else { "" }
         };
-        text += &line(&row.case.name, &|engine| row.of(engine).map(time).unwrap_or_default(), &|peer| {
-            times(row.ratio(peer, base))
-        });
+        text +=
+            &line(&row.case.name, &|engine| Figures::of(&row.figures, engine).map(time).unwrap_or_default(), &|peer| {
+                times(row.ratio(peer, base))
+            });
     }
 
     rows.sort_by(|a, b| a.family().cmp(b.family()));

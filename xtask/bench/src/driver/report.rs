@@ -1,5 +1,10 @@
 //! The report: Markdown, padded so that it reads as well in a terminal.
 
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
 use crate::engine::Engine;
 use crate::measure::Row;
 
@@ -66,6 +71,19 @@ impl Table {
         }
         text
     }
+}
+
+/// Prints `text`. A reader that has left, as `head` does, is no failure: the files and the checks are still wanted.
+pub fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Writes `text` to the file at `path`, if one was asked for.
+pub fn save(path: Option<PathBuf>, text: &str) -> Result<()> {
+    path.map_or(Ok(()), |path| std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display())))
 }
 
 fn family(row: &Row) -> &str {
