@@ -1,24 +1,22 @@
 //! Launches that are handed over together, and running them.
 //!
-//! A batch is a few long runs of memory and counts no references, so that little of it has to change cores.
+//! A batch is two runs of memory and counts no references, so that little of it has to change cores.
 
+use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
-use smallbox::SmallBox;
+use bumpalo::Bump;
 use smallvec::SmallVec;
 
-use super::failure;
+use super::{Kernel, failure};
 use super::line::Ticket;
 use crate::{Error, Result};
 
-/// A batch is handed over once it has this many launches, or once they touch this many bytes: some 20 µs of work,
+/// A batch is handed over once it has this many launches, or once they touch this many bytes: some 5 µs of work,
 /// beside which the hand-over is small.
 const FULL_LAUNCHES: usize = 32;
-const FULL_BYTES: usize = 1 << 20;
-
-/// A kernel. One for a single elementwise op needs no allocation.
-pub(super) type Kernel = SmallBox<dyn Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()> + Send, [u64; 7]>;
+const FULL_BYTES: usize = 256 << 10;
 
 /// The bytes of one storage.
 pub(super) struct Region {
@@ -35,69 +33,88 @@ pub(super) enum Start {
     Word(u64),
 }
 
-// SAFETY: an address is a loan of plain bytes to whichever thread runs the launch.
-unsafe impl Send for Start {}
-
+/// Points into the arena of its batch.
 struct Launch {
-    kernel: Kernel,
-    inputs: u32,
-    outputs: u32,
+    kernel: NonNull<dyn Kernel>,
+    /// The inputs, then the outputs.
+    regions: NonNull<[Region]>,
+    inputs: usize,
+}
+
+impl Drop for Launch {
+    fn drop(&mut self) {
+        // SAFETY: the kernel is this launch's own, and an arena drops nothing.
+        unsafe { self.kernel.drop_in_place() };
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Batch {
+    /// Dropped before their arena.
     launches: Vec<Launch>,
-    /// The inputs and then the outputs of each launch.
-    regions: Vec<Region>,
-    bytes: usize,
+    arena: Bump,
+    arena_bytes: usize,
+    touched_bytes: usize,
     /// The ticket of the last launch.
     pub last: Ticket,
 }
 
-impl Batch {
-    pub const fn new() -> Self {
-        Self { launches: Vec::new(), regions: Vec::new(), bytes: 0, last: 0 }
-    }
+// SAFETY: kernels are `Send`, and a region is a loan of plain bytes to whichever thread runs its launch.
+unsafe impl Send for Batch {}
 
+impl Batch {
     pub fn is_empty(&self) -> bool {
         self.launches.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
-        self.launches.len() >= FULL_LAUNCHES || self.bytes >= FULL_BYTES
+        self.launches.len() >= FULL_LAUNCHES || self.touched_bytes >= FULL_BYTES
     }
 
-    /// Adds the launch with the next ticket.
+    /// Keeps `kernel` until the batch is cleared. It is dropped then only if it is [pushed](Self::push).
     #[inline]
-    pub fn push(
-        &mut self,
-        inputs: impl ExactSizeIterator<Item = Region>,
-        outputs: impl ExactSizeIterator<Item = Region>,
-        kernel: Kernel,
-        bytes: usize,
-    ) {
-        let launch = Launch { kernel, inputs: inputs.len() as u32, outputs: outputs.len() as u32 };
-        self.regions.extend(inputs);
-        self.regions.extend(outputs);
-        self.launches.push(launch);
-        (self.bytes, self.last) = (self.bytes.saturating_add(bytes), self.last + 1);
+    pub fn keep<K: Kernel>(&mut self, kernel: K) -> NonNull<dyn Kernel> {
+        self.arena_bytes += size_of::<K>();
+        NonNull::from(self.arena.alloc(kernel))
     }
 
+    /// Adds the launch with the next ticket, whose first regions are its `inputs`.
+    ///
+    /// # Safety
+    /// The kernel must be the one that was last [kept](Self::keep).
+    #[inline]
+    pub unsafe fn push(&mut self, kernel: NonNull<dyn Kernel>, inputs: usize, count: usize, region: impl FnMut(usize) -> Region) {
+        let regions = self.arena.alloc_slice_fill_with(count, region);
+        self.arena_bytes += size_of_val(regions);
+        self.touched_bytes = regions.iter().fold(self.touched_bytes, |bytes, region| bytes.saturating_add(region.len));
+        self.launches.push(Launch { kernel, regions: regions.into(), inputs });
+        self.last += 1;
+    }
+
+    /// Drops the launches.
     pub fn clear(&mut self) {
         self.launches.clear();
-        self.regions.clear();
-        self.bytes = 0;
+        self.touched_bytes = 0;
+    }
+
+    /// Readies a cleared batch for the launches after `last`.
+    ///
+    /// Another core has read its lines. Writing them all now takes them back at once, instead of with a wait at each.
+    pub fn reopen(&mut self, last: Ticket) {
+        assert!(self.is_empty());
+        self.launches.spare_capacity_mut().iter_mut().for_each(|launch| *launch = MaybeUninit::zeroed());
+        self.arena.reset();
+        self.arena.alloc_slice_fill_copy(self.arena_bytes.min(self.arena.chunk_capacity()), 0u8);
+        self.arena.reset();
+        (self.arena_bytes, self.last) = (0, last);
     }
 
     /// # Safety
     /// Every earlier batch must be done, and this one must not have run.
     pub unsafe fn run(&self) {
-        let mut regions = &self.regions[..];
         for (launch, ticket) in self.launches.iter().zip(self.last + 1 - self.launches.len() as u64..) {
-            let own = regions.split_off(..(launch.inputs + launch.outputs) as usize).expect("each launch has regions");
-            let outcome = own.iter().try_for_each(|region| failure::check(region.written..region.written + 1));
             // SAFETY: it is this launch's turn.
-            if let Err(error) = outcome.and_then(|()| unsafe { launch.run(own) }) {
+            if let Err(error) = unsafe { launch.run() } {
                 failure::record(ticket, error);
             }
         }
@@ -107,7 +124,10 @@ impl Batch {
 impl Launch {
     /// # Safety
     /// It must be the launch's turn.
-    unsafe fn run(&self, regions: &[Region]) -> Result<()> {
+    unsafe fn run(&self) -> Result<()> {
+        // SAFETY: the arena outlives its launches.
+        let (kernel, regions) = unsafe { (self.kernel.as_ref(), self.regions.as_ref()) };
+        regions.iter().try_for_each(|region| failure::check(region.written..region.written + 1))?;
         let (mut inputs, mut outputs) = (SmallVec::<[&[u8]; 8]>::new(), SmallVec::<[&mut [u8]; 4]>::new());
         for (index, Region { start, len, .. }) in regions.iter().enumerate() {
             match start {
@@ -115,7 +135,7 @@ impl Launch {
                 // SAFETY: earlier launches are done and later ones have not begun. Anything else that would
                 // write these bytes, or read those of an output, waits for this launch.
                 Start::Address(start) => unsafe {
-                    if index < self.inputs as usize {
+                    if index < self.inputs {
                         inputs.push(std::slice::from_raw_parts(start.as_ptr(), *len));
                     } else {
                         outputs.push(std::slice::from_raw_parts_mut(start.as_ptr(), *len));
@@ -123,7 +143,7 @@ impl Launch {
                 },
             }
         }
-        catch_unwind(AssertUnwindSafe(|| (self.kernel)(&inputs, &mut outputs))).unwrap_or_else(|panic| {
+        catch_unwind(AssertUnwindSafe(|| kernel(&inputs, &mut outputs))).unwrap_or_else(|panic| {
             let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             Err(Error::Invalid(format!("the op that computes this tensor panicked: {}", message.unwrap_or_default())))
         })

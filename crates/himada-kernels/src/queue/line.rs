@@ -4,13 +4,15 @@
 //! the next batch, and until then shares the worker's tasks, so nothing depends on the worker showing up.
 
 use std::collections::VecDeque;
+use std::ptr::NonNull;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::batch::{Batch, Kernel};
-use super::{Pause, Storage, storage};
+use super::batch::Batch;
+use super::{Kernel, Pause, Storage, storage};
 use crate::Result;
 use crate::threads::{Padded, crew};
 
@@ -21,6 +23,7 @@ pub(crate) type Ticket = u64;
 const MOST_AHEAD: Ticket = 8192;
 
 /// What only the launching thread touches, as a rule.
+#[derive(Default)]
 pub(super) struct Intake {
     open: Batch,
     spare: Vec<Batch>,
@@ -34,7 +37,7 @@ struct Line {
     is_running: bool,
 }
 
-static INTAKE: Padded<Mutex<Intake>> = Padded(Mutex::new(Intake { open: Batch::new(), spare: Vec::new() }));
+static INTAKE: Padded<LazyLock<Mutex<Intake>>> = Padded(LazyLock::new(Mutex::default));
 static LINE: Padded<Mutex<Line>> =
     Padded(Mutex::new(Line { waiting: VecDeque::new(), done: Vec::new(), is_running: false }));
 static COMPLETED: Padded<AtomicU64> = Padded(AtomicU64::new(0));
@@ -59,14 +62,16 @@ impl Line {
 impl Intake {
     /// Puts the open batch in line, and takes back those that are done.
     fn hand_over(&mut self) {
-        let (mut line, known) = (LINE.0.lock(), self.spare.len());
-        if !self.open.is_empty() {
+        let full = (!self.open.is_empty()).then(|| {
             let mut next = self.spare.pop().unwrap_or_default();
-            next.last = self.open.last;
-            line.waiting.push_back(std::mem::replace(&mut self.open, next));
+            next.reopen(self.open.last);
+            std::mem::replace(&mut self.open, next)
+        });
+        let (mut line, known) = (LINE.0.lock(), self.spare.len());
+        if let Some(full) = full {
+            line.waiting.push_back(full);
             line.advertise();
         }
-        let known = known.min(self.spare.len());
         self.spare.append(&mut line.done);
         drop(line);
         self.spare[known..].iter_mut().for_each(Batch::clear);
@@ -87,22 +92,42 @@ pub(super) fn enter(last: Ticket) -> Option<Entrance> {
     None
 }
 
+#[inline]
 pub(super) fn push(
     mut intake: Entrance,
     inputs: &[&Storage],
     outputs: &mut [&mut Storage],
-    kernel: Kernel,
-    bytes: usize,
+    kernel: impl Kernel,
 ) -> Result<Ticket> {
+    prepare(inputs, outputs)?;
+    let kernel = intake.open.keep(kernel);
+    // SAFETY: it has just been kept, and the storages are prepared.
+    Ok(unsafe { commit(intake, inputs, outputs, kernel) })
+}
+
+/// Gives each output an address. They must be lent next.
+fn prepare(inputs: &[&Storage], outputs: &mut [&mut Storage]) -> Result<()> {
     inputs.iter().try_for_each(|input| input.check_filled())?;
-    // SAFETY: each is lent or given up at once.
-    if let Err(error) = outputs.iter_mut().try_for_each(|output| unsafe { output.move_to_pool() }) {
-        outputs.iter_mut().for_each(|output| output.retire());
-        return Err(error);
-    }
-    let ticket = intake.open.last + 1;
-    let outputs = outputs.iter_mut().map(|output| output.lend_mut(ticket));
-    intake.open.push(inputs.iter().map(|input| input.lend(ticket)), outputs, kernel, bytes);
+    // SAFETY: each is lent next, or given up here.
+    let outcome = outputs.iter_mut().try_for_each(|output| unsafe { output.move_to_pool() });
+    outcome.inspect_err(|_| outputs.iter_mut().for_each(|output| output.retire()))
+}
+
+/// # Safety
+/// The kernel must be the last that the open batch has kept.
+unsafe fn commit(
+    mut intake: Entrance,
+    inputs: &[&Storage],
+    outputs: &mut [&mut Storage],
+    kernel: NonNull<dyn Kernel>,
+) -> Ticket {
+    let (ticket, count) = (intake.open.last + 1, inputs.len() + outputs.len());
+    let lend = |index: usize| match inputs.get(index) {
+        Some(input) => input.lend(ticket),
+        None => outputs[index - inputs.len()].lend_mut(ticket),
+    };
+    // SAFETY: the caller's promise.
+    unsafe { intake.open.push(kernel, inputs.len(), count, lend) };
     if intake.open.is_full() {
         intake.hand_over();
         drop(intake);
@@ -111,7 +136,7 @@ pub(super) fn push(
             wait(ticket - MOST_AHEAD / 2);
         }
     }
-    Ok(ticket)
+    ticket
 }
 
 /// Runs the next batch, unless there is none or one is running. Returns whether it has.

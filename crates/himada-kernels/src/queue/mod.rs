@@ -44,6 +44,11 @@ static IS_POSSIBLE: LazyLock<bool> = LazyLock::new(|| {
     config().threads > 1 && !config().power.linger().is_zero() && config().memory != MemoryMode::Minimal
 });
 
+/// The bound on [`launch`]'s kernels, under a name.
+trait Kernel: Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()> + Send + 'static {}
+
+impl<K: Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()> + Send + 'static> Kernel for K {}
+
 /// What a thread does with its next launch.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pace {
@@ -80,7 +85,7 @@ where
     if ((pace == Pace::Queueing && !is_constant()) || bytes >= STARTING_BYTES)
         && let Some(intake) = admit(pace)
     {
-        return line::push(intake, inputs, outputs, smallbox::smallbox!(kernel), bytes).map(|ticket| LAST.set(ticket));
+        return line::push(intake, inputs, outputs, kernel).map(|ticket| LAST.set(ticket));
     }
     let (mut read, mut written) = (SmallVec::<[&[u8]; 8]>::new(), SmallVec::<[&mut [u8]; 4]>::new());
     for input in inputs {
