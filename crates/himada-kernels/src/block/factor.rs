@@ -1,19 +1,19 @@
 //! Takes factors that are the same in every row out of long f32 sums.
 //!
 //! Autodiff scales a gradient by per-channel values, and only then sums it over the batch. In a BatchNorm,
-//! those scalings are most of the pass's arithmetic, and without them four sums are two. A sum may
-//! round differently for it, and terms below about 1e-28 may underflow. If a sum is not finite, or its factor
-//! could lift an underflow any higher, the results are thrown away.
+//! those scalings are most of the pass's arithmetic, and without them four sums are two. A sum may round
+//! differently for it, but has the same range. A product is lifted by more than any factor, so it underflows no
+//! sooner than it would have, and after any sign of overflow the sums are taken again as they were written.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
 use super::program::Definition;
 use super::{BinaryOp, Fold, Level, Op, Program, ReduceOp, Source, UnaryOp, Value};
-use crate::memory::Buffer;
+use crate::scratch::Scratch;
 use crate::{DType, Element, Result};
 
-/// The largest factor that is taken out. What it could lift from below the normal numbers stays under 1e-28.
+/// The largest factor that is taken out, and what a product is lifted by.
 const LARGEST_FACTOR: f64 = (1 << 30) as f64;
 /// The fewest rows for which the work on the results is small beside the pass.
 const LEAST_ROWS: usize = 64;
@@ -24,9 +24,20 @@ enum Factor {
     Number(f64),
     Times(Value),
     Over(Value),
+    /// Undoes the lift, once the others have been checked against it.
+    Lifted,
 }
 
-type Factors = SmallVec<[Factor; 4]>;
+type Factors = SmallVec<[Factor; 6]>;
+type Targets<'a> = SmallVec<[(Value, &'a mut [u8]); 8]>;
+
+/// A program with `bare` sums added.
+struct Factored {
+    program: Program,
+    bare: SmallVec<[Value; 4]>,
+    /// For each of the original sums: the number of its bare one, and what to multiply that by.
+    multiples: Vec<(usize, Factors)>,
+}
 
 impl Program {
     /// Whether `value` is a constant, or an input that has the same elements in every row.
@@ -60,7 +71,7 @@ impl Program {
 
     /// The term whose sum `output` is a multiple of, if it is a sum. Scalings are taken from around its own
     /// term and, if that is a product, from around each side; a deeper product could magnify an underflow.
-    fn bare_term(&mut self, output: Value, fold: Fold) -> Result<Option<(Value, Factors)>> {
+    fn bare_term(&mut self, output: Value, fold: Fold, lift: Value) -> Result<Option<(Value, Factors)>> {
         let entry = self.entries[output.index()];
         if !matches!((entry.definition, entry.dtype), (Definition::Reduce(ReduceOp::Sum), DType::F32)) {
             return Ok(None);
@@ -70,72 +81,133 @@ impl Program {
         let entry = self.entries[term.index()];
         if let (Definition::Apply(op @ Op::Binary(BinaryOp::Mul)), &[x, y]) = (entry.definition, entry.operands()) {
             let [x, y] = [x, y].map(|side| self.unscaled(side, fold, &mut factors));
-            term = self.apply(Level::Full, op, DType::F32, &[x.min(y), x.max(y)])?;
+            if !factors.is_empty() {
+                let lifted = self.apply(Level::Full, op, DType::F32, &[x.max(y), lift])?;
+                term = self.apply(Level::Full, op, DType::F32, &[lifted, x.min(y)])?;
+                factors.push(Factor::Lifted);
+            }
         }
         Ok((!self.is_invariant(term, fold)).then_some((term, factors)))
     }
 
-    /// Multiplies each column's scale by `factor`.
-    fn scale_by(&self, factor: Factor, sources: &[Source], scales: &mut [f64], values: &mut [f32]) {
-        let value = match factor {
-            Factor::Number(number) => return scales.iter_mut().for_each(|scale| *scale *= number),
-            Factor::Times(value) | Factor::Over(value) => value,
-        };
+    /// Writes `totals` times `factors` to `out`, and returns whether the factors are small enough for that.
+    fn scale(&self, factors: &[Factor], sources: &[Source], totals: &[f32], out: &mut [f32]) -> bool {
+        let columns = self.fold.expect("there are sums").columns;
+        let (mut scales, mut values) = (Scratch::<f64>::new(columns), Scratch::<f32>::new(columns));
+        let mut lift = 1f64;
+        scales.fill(1.0);
+        for &factor in factors {
+            match factor {
+                Factor::Number(number) => scales.iter_mut().for_each(|scale| *scale *= number),
+                Factor::Lifted => lift = LARGEST_FACTOR,
+                Factor::Times(value) => {
+                    self.read_invariant(value, sources, &mut values);
+                    scales.iter_mut().zip(&*values).for_each(|(scale, &value)| *scale *= f64::from(value));
+                }
+                Factor::Over(value) => {
+                    self.read_invariant(value, sources, &mut values);
+                    scales.iter_mut().zip(&*values).for_each(|(scale, &value)| *scale /= f64::from(value));
+                }
+            }
+        }
+        let drop = lift.recip();
+        for (out, totals) in out.chunks_mut(columns).zip(totals.chunks(columns)) {
+            for ((out, &total), scale) in out.iter_mut().zip(totals).zip(&*scales) {
+                // A sum starts from +0, so it is never -0.
+                *out = (f64::from(total) * drop * scale + 0.0) as f32;
+            }
+        }
+        scales.iter().all(|scale| scale.abs() <= LARGEST_FACTOR)
+    }
+
+    /// Fills `row` with a row of an invariant value.
+    fn read_invariant(&self, value: Value, sources: &[Source], row: &mut [f32]) {
         match self.entries[value.index()].definition {
-            Definition::Constant(constant) => values.fill(f32::from_scalar(constant)),
+            Definition::Constant(constant) => row.fill(f32::from_scalar(constant)),
             Definition::Input(input) => match (self.pattern(input), sources[input]) {
-                (Some(pattern), Source::Bytes(bytes)) => pattern.gather::<f32>(cast_slice(bytes), 0, values),
+                (Some(pattern), Source::Bytes(bytes)) => pattern.gather::<f32>(cast_slice(bytes), 0, row),
                 _ => unreachable!("an invariant input has a pattern"),
             },
             _ => unreachable!("{value:?} is not invariant"),
         }
-        let pairs = scales.iter_mut().zip(values.iter().map(|&value| f64::from(value)));
-        match factor {
-            Factor::Over(_) => pairs.for_each(|(scale, value)| *scale /= value),
-            _ => pairs.for_each(|(scale, value)| *scale *= value),
-        }
     }
 
-    /// Tries to fill `outputs`, whose sizes have been checked, from bare sums. Returns whether it has.
+    /// Whether `value` needs an input that the pass overwrites, other than by way of the `stored` values.
+    fn needs_overwritten(&self, value: Value, sources: &[Source], stored: &[Value]) -> bool {
+        let mut needs = SmallVec::<[bool; 32]>::new();
+        for (entry, own) in self.entries[..=value.index()].iter().zip((0..).map(Value)) {
+            needs.push(match entry.definition {
+                Definition::Input(input) => matches!(sources[input], Source::Output(_)),
+                _ => !stored.contains(&own) && entry.operands().iter().any(|operand| needs[operand.index()]),
+            });
+        }
+        needs[value.index()]
+    }
+
+    /// The bare sums that `sums` are multiples of, if that takes anything out of them.
+    fn factored(&self, sums: &[Value], fold: Fold) -> Result<Option<Factored>> {
+        let mut program = self.clone();
+        let lift = program.constant(DType::F32, LARGEST_FACTOR.into());
+        let (mut terms, mut bare, mut multiples) = (SmallVec::<[Value; 4]>::new(), SmallVec::new(), Vec::new());
+        for &sum in sums {
+            let Some((term, factors)) = program.bare_term(sum, fold, lift)? else { return Ok(None) };
+            if !terms.contains(&term) {
+                terms.push(term);
+                bare.push(program.reduce(ReduceOp::Sum, fold, term)?);
+            }
+            multiples.push((terms.iter().position(|&known| known == term).expect("it is there"), factors));
+        }
+        Ok(multiples.iter().any(|(_, factors)| !factors.is_empty()).then_some(Factored { program, bare, multiples }))
+    }
+
+    /// Fills `outputs`, whose sizes have been checked, by way of bare sums. Returns whether the program has any.
     pub(super) fn run_factored(&self, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) -> Result<bool> {
         let Some(fold) = self.fold.filter(|fold| !fold.is_local() && fold.rows >= LEAST_ROWS) else { return Ok(false) };
-        // There is no second try once an input has been overwritten.
-        if sources.iter().any(|source| matches!(source, Source::Output(_))) {
+        let is_sum = |value: &Value| self.entries[value.index()].level == Level::Reduced;
+        let (sums, stored): (SmallVec<[Value; 8]>, SmallVec<[Value; 8]>) =
+            outputs.iter().map(|&(value, _)| value).partition(is_sum);
+        let is_computed =
+            |sum: &Value| self.entries[sum.index()].operands().iter().any(|term| !self.entries[term.index()].operands().is_empty());
+        if !sums.iter().any(is_computed) || sums.iter().any(|&sum| self.needs_overwritten(sum, sources, &stored)) {
             return Ok(false);
         }
-        let (mut program, mut terms, mut plans) = (self.clone(), SmallVec::<[Value; 4]>::new(), Vec::new());
-        for &(output, _) in &*outputs {
-            let Some((term, factors)) = program.bare_term(output, fold)? else { return Ok(false) };
-            let known = terms.iter().position(|&known| known == term);
-            terms.extend(known.is_none().then_some(term));
-            plans.push((known.unwrap_or(terms.len() - 1), factors));
-        }
-        if plans.iter().all(|(_, factors)| factors.is_empty()) {
-            return Ok(false);
-        }
+        let Some(Factored { program, bare, multiples }) = self.factored(&sums, fold)? else { return Ok(false) };
 
-        let mut sums = Buffer::<f32>::new(terms.len() * fold.results())?;
-        let mut targets = SmallVec::<[(Value, &mut [u8]); 4]>::new();
-        for (&term, sums) in terms.iter().zip(sums.chunks_mut(fold.results())) {
-            targets.push((program.reduce(ReduceOp::Sum, fold, term)?, cast_slice_mut(sums)));
-        }
-        program.run_plainly(sources, &mut targets)?;
+        let place = |output: usize| stored.iter().position(|&value| value == outputs[output].0);
+        let renumbered = sources.iter().map(|&source| match source {
+            Source::Output(output) => place(output).map(Source::Output),
+            Source::Bytes(_) => Some(source),
+        });
+        let Some(renumbered) = renumbered.collect::<Option<SmallVec<[Source; 8]>>>() else { return Ok(false) };
+        let (mut sums, mut stored): (Targets, Targets) =
+            outputs.iter_mut().map(|(value, bytes)| (*value, &mut **bytes)).partition(|(value, _)| is_sum(value));
+
+        let mut totals = Scratch::<f32>::new(bare.len() * fold.results());
+        let mut targets: Targets = stored.iter_mut().map(|(value, bytes)| (*value, &mut **bytes)).collect();
+        targets.extend(bare.into_iter().zip(totals.chunks_mut(fold.results()).map(cast_slice_mut)));
+        program.run_plainly(&renumbered, &mut targets)?;
         drop(targets);
 
-        let (mut scales, mut values) = (Buffer::<f64>::new(fold.columns)?, Buffer::<f32>::new(fold.columns)?);
-        let mut is_safe = sums.iter().all(|sum| sum.is_finite());
-        for ((term, factors), (_, bytes)) in plans.into_iter().zip(outputs) {
-            scales.fill(1.0);
-            factors.into_iter().for_each(|factor| self.scale_by(factor, sources, &mut scales, &mut values));
-            is_safe &= scales.iter().all(|scale| scale.abs() <= LARGEST_FACTOR);
-            let sums = sums[term * fold.results()..].chunks(fold.columns);
-            for (out, sums) in cast_slice_mut::<u8, f32>(bytes).chunks_mut(fold.columns).zip(sums) {
-                for ((out, &sum), scale) in out.iter_mut().zip(sums).zip(&*scales) {
-                    // A sum starts from +0, so it is never -0.
-                    *out = (f64::from(sum) * scale + 0.0) as f32;
-                }
-            }
+        let mut is_safe = totals.iter().all(|total| total.is_finite());
+        for ((bare, factors), (_, out)) in multiples.into_iter().zip(&mut sums) {
+            let totals = &totals[bare * fold.results()..][..fold.results()];
+            is_safe &= program.scale(&factors, sources, totals, cast_slice_mut(out));
         }
-        Ok(is_safe)
+        if !is_safe {
+            self.rerun(sources, &stored, &mut sums)?;
+        }
+        Ok(true)
+    }
+
+    /// Takes the `sums` as they are written, after a pass that has left the values `stored`.
+    #[cold]
+    fn rerun(&self, sources: &[Source], stored: &Targets, sums: &mut Targets) -> Result<()> {
+        let kept = |&source| if let Source::Bytes(_) = source { source } else { Source::Bytes(&[]) };
+        let (mut program, mut sources) = (self.clone(), sources.iter().map(kept).collect::<Vec<_>>());
+        for (value, bytes) in stored {
+            program.redefine_as_input(*value);
+            sources.push(Source::Bytes(bytes));
+        }
+        program.run_plainly(&sources, sums)
     }
 }

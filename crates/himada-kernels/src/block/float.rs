@@ -68,6 +68,7 @@ pub(super) fn binary<T: Element + Float>(op: BinaryOp, out: &mut [T], a: &[T], b
         // Of two zeros, the negative one is the smaller, as on the accumulator machine.
         BinaryOp::Min => zip(out, a, b, |a, b| if (a == b) & a.is_sign_negative() { a } else { min(a, b) }),
         BinaryOp::Max => zip(out, a, b, |a, b| if (a == b) & a.is_sign_positive() { a } else { max(a, b) }),
+        BinaryOp::Gate => zip(out, a, b, |a, b| if a <= T::zero() { T::zero() } else { b }),
         BinaryOp::Rem => each_pair(out, a, b, remainder),
         BinaryOp::Pow if T::DTYPE == DType::F32 => {
             math::pow(cast_slice(a), cast_slice(b), cast_slice_mut(out)).expect("blocks have one length");

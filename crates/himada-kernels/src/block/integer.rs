@@ -77,6 +77,6 @@ pub(super) fn binary<T: Integer>(op: BinaryOp, out: &mut [T], a: &[T], b: &[T]) 
         BinaryOp::Xor => zip(out, a, b, |a, b| a ^ b),
         BinaryOp::Shl => zip(out, a, b, |a, b| count(b).map_or(T::zero(), |count| a << count)),
         BinaryOp::Shr => zip(out, a, b, |a, b| count(b).map_or(sign(a).min(T::zero()), |count| a >> count)),
-        BinaryOp::Atan2 => unreachable!("{op:?} is not defined for integers"),
+        BinaryOp::Atan2 | BinaryOp::Gate => unreachable!("{op:?} is not defined for integers"),
     }
 }

@@ -23,8 +23,7 @@ impl Line<'_> {
     pub fn name(&self) -> Option<String> {
         Some(match self.definition {
             Definition::Input(_) | Definition::Constant(_) => return None,
-            Definition::Generate(Generator::Index) => "index".into(),
-            Definition::Generate(_) => "random".into(),
+            Definition::Generate(generator) => generator.name(),
             Definition::Apply(op) => op.name(),
             Definition::Reduce(op) => op.name(),
             Definition::Spread => "spread".into(),
@@ -42,6 +41,13 @@ impl Op {
             other => format!("{other:?}"),
         }
         .to_lowercase()
+    }
+}
+
+impl Generator {
+    /// The generator's name.
+    pub fn name(self) -> String {
+        if self == Self::Index { "index" } else { "random" }.into()
     }
 }
 

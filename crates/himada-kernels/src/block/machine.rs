@@ -38,6 +38,10 @@ pub(super) enum Code {
     DivInto,
     Min,
     Max,
+    /// `x = if x <= 0 { 0 } else { a }`
+    Gate,
+    /// `x = if a <= 0 { 0 } else { x }`
+    GateBy,
     Equal,
     NotEqual,
     Less,
@@ -69,6 +73,8 @@ impl Code {
             Op::Binary(BinaryOp::Div) => Self::Div,
             Op::Binary(BinaryOp::Min) => Self::Min,
             Op::Binary(BinaryOp::Max) => Self::Max,
+            Op::Binary(BinaryOp::Gate) if swapped => Self::GateBy,
+            Op::Binary(BinaryOp::Gate) => Self::Gate,
             Op::Compare(op) => match if swapped { op.mirrored() } else { op } {
                 CompareOp::Equal => Self::Equal,
                 CompareOp::NotEqual => Self::NotEqual,
@@ -190,6 +196,8 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
                     Code::DivInto => update!(|x, a| a / x),
                     Code::Min => update!(|x, a| x.minimum(a)),
                     Code::Max => update!(|x, a| x.maximum(a)),
+                    Code::Gate => update!(|x, a| x.less_equal(zero).select(zero, a)),
+                    Code::GateBy => update!(|x, a| a.less_equal(zero).select(zero, x)),
                     Code::Equal => update!(|x, a| truth(x.equal(a))),
                     Code::NotEqual => update!(|x, a| one - truth(x.equal(a))),
                     Code::Less => update!(|x, a| truth(x.less(a))),

@@ -65,6 +65,8 @@ pub enum BinaryOp {
     Shl,
     /// Keeps the sign. A count outside the type's width shifts every bit out.
     Shr,
+    /// The right side, or 0 where the left is at most 0: the gradient of a ReLU.
+    Gate,
 }
 
 /// A comparison. With a NaN, only `NotEqual` holds.
@@ -151,7 +153,7 @@ impl Op {
             Self::Binary(And | Or | Xor) => !dtype.is_float(),
             Self::Binary(Shl | Shr) => dtype.is_int(),
             Self::Unary(Neg | Abs | Sign) | Self::Binary(Add | Sub | Mul | Div | Rem | Pow) => dtype != DType::Bool,
-            Self::Unary(_) | Self::Binary(Atan2) => dtype.is_float(),
+            Self::Unary(_) | Self::Binary(Atan2 | Gate) => dtype.is_float(),
         }
     }
 

@@ -135,6 +135,13 @@ impl Program {
         value
     }
 
+    /// Makes `value` the next input, read in order, whatever it was computed from.
+    pub(super) fn redefine_as_input(&mut self, value: Value) {
+        let entry = &mut self.entries[value.index()];
+        (entry.definition, entry.arity) = (Definition::Input(self.inputs.len()), 0);
+        self.inputs.push((value, None));
+    }
+
     /// The same value at every position, of either level.
     pub fn constant(&mut self, dtype: DType, value: Scalar) -> Value {
         self.push(Definition::Constant(value), dtype, Level::Full, &[])

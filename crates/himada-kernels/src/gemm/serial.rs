@@ -19,13 +19,7 @@ use crate::simd::{Lane, vectorized};
 
 /// `out = start + left · right` on the calling thread, for kernels that cut their own tasks.
 pub(crate) fn multiply<T: Lane>(left: Operand<T>, right: Operand<T>, start: Start<Operand<T>>, out: MatrixMut<T>) {
-    Method::choose([left, right], config().precision, Blocking::Planned).multiply(
-        left,
-        right,
-        start,
-        out,
-        Sequel::default(),
-    );
+    multiply_at(config().precision, [left, right], start, out);
 }
 
 /// [`multiply`], whatever precision is configured.
@@ -35,13 +29,12 @@ pub(crate) fn multiply_exactly<T: Lane>(
     start: Start<Operand<T>>,
     out: MatrixMut<T>,
 ) {
-    Method::choose([left, right], Precision::Exact, Blocking::Planned).multiply(
-        left,
-        right,
-        start,
-        out,
-        Sequel::default(),
-    );
+    multiply_at(Precision::Exact, [left, right], start, out);
+}
+
+fn multiply_at<T: Lane>(precision: Precision, operands: [Operand<T>; 2], start: Start<Operand<T>>, out: MatrixMut<T>) {
+    let method = Method::choose(operands, precision, Blocking::Planned);
+    method.multiply(operands[0], operands[1], start, out, Sequel::default());
 }
 
 /// What follows a product.

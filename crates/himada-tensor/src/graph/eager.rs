@@ -19,9 +19,9 @@ const EAGER_LEN: usize = 4096;
 #[inline]
 pub(super) fn is_short(len: usize, expression: &Expression) -> bool {
     let positions = match expression {
-        Expression::Map(..) => len,
+        Expression::Generate(_) | Expression::Map(..) => len,
         Expression::Reduce(_, fold, _) => len * fold.rows,
-        Expression::Generate(_) | Expression::Produce(_) => return false,
+        Expression::Produce(_) => return false,
     };
     positions <= EAGER_LEN && expression.operands().iter().filter_map(Operand::node).all(|node| node.storage().is_some())
 }
@@ -178,7 +178,11 @@ pub(super) fn compute(dtype: DType, len: usize, expression: Expression) -> Resul
                 direct::reduce(op, dtype, fold, role.operand(&mut inputs), outputs[0])
             })?;
         }
-        Expression::Generate(_) | Expression::Produce(_) => unreachable!("the expression is short"),
+        Expression::Generate(generator) => launch(&[], &mut [&mut out], move |_, outputs| {
+            generator.fill(dtype, 0, outputs[0]);
+            Ok(())
+        })?,
+        Expression::Produce(_) => unreachable!("the expression is short"),
     }
     Ok(Node::ready(dtype, out))
 }

@@ -52,7 +52,8 @@ fn watched(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>
     let (name, fold) = match expression {
         Expression::Map(op, _) => (op.name(), None),
         Expression::Reduce(op, fold, _) => (op.name(), Some(fold)),
-        Expression::Generate(_) | Expression::Produce(_) => unreachable!("the expression is short"),
+        Expression::Generate(generator) => (generator.name(), None),
+        Expression::Produce(_) => unreachable!("the expression is short"),
     };
     let _watch = Watch::open(|draft| {
         let step = draft.step(name);

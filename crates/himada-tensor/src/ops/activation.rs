@@ -1,6 +1,6 @@
 //! Activations and norms, written in elementwise ops and reductions. Each fuses into one pass.
 
-use crate::BinaryOp::{Add, Div, Max, Min, Mul, Sub};
+use crate::BinaryOp::{Add, Div, Gate, Max, Min, Mul, Sub};
 use crate::UnaryOp::{Abs, Exp, GeluDerivative, Log, Log1p, Neg, Sigmoid, Sqrt};
 use crate::graph::Argument;
 use crate::{CompareOp, Error, ReduceOp, Result, Tensor};
@@ -13,6 +13,9 @@ impl Tensor {
 
     /// The gradient of [`relu`](Self::relu), from its input or its output.
     pub fn relu_backward(self, grad: Self) -> Result<Self> {
+        if self.dtype().is_float() && self.dtype() == grad.dtype() {
+            return self.binary(Gate, grad);
+        }
         self.choose_by(CompareOp::LessEqual, 0.0, [Argument::Scalar(0.into()), Argument::Tensor(grad)])
     }
 

@@ -13,10 +13,7 @@ use parking_lot::Mutex;
 use super::elementwise::rounded;
 use crate::BinaryOp::{Add, Min, Mul, Rem};
 use crate::graph::Argument;
-use crate::{CompareOp, DType, Element, Error, Layout, Result, Scalar, Tensor, UnaryOp};
-
-/// Up to this many values are drawn at the call: planning a fused pass for them would take longer than its passes save.
-const DRAWN_AT_ONCE: usize = 4096;
+use crate::{CompareOp, DType, Element, Error, Result, Scalar, Tensor, UnaryOp};
 
 /// How random values are spread.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,14 +61,7 @@ fn draw(dtype: DType, shape: &[usize]) -> Result<Tensor> {
     let mut own = OWN_KEYS.get();
     let key = own.as_mut().map_or_else(|| SHARED_KEYS.lock().next(), Keys::next);
     OWN_KEYS.set(own);
-    let (generator, layout) = (Generator::Random(key), Layout::contiguous(shape)?);
-    if !(1..=DRAWN_AT_ONCE).contains(&layout.len()) {
-        return Tensor::generate(generator, dtype, shape);
-    }
-    Tensor::build(dtype, layout, |out| {
-        generator.fill(dtype, 0, out.into_parts().0);
-        Ok(())
-    })
+    Tensor::generate(Generator::Random(key), dtype, shape)
 }
 
 /// The largest value of the float type `dtype` that is below `bound`.

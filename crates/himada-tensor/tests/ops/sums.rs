@@ -83,6 +83,33 @@ fn a_scaling_that_keeps_a_sum_in_range_still_does() -> Result<()> {
 }
 
 #[test]
+fn a_product_that_only_its_scaling_keeps_from_underflow_survives() -> Result<()> {
+    let filled = |value: f32| matrix(4096, COLUMNS, |_, _| value);
+    for lift in [1, 12, 30, 31, 60] {
+        let scaled = filled(2f32.powi(-70))?.binary(Mul, matrix(1, COLUMNS, |_, _| 2f32.powi(lift))?)?;
+        let terms = scaled.binary(Mul, filled(2f32.powi(-79 - lift.min(30)))?)?;
+        let expected = 2f64.powi(12 - 149 + lift - lift.min(30)) as f32;
+        assert_eq!(column_sums(terms)?.to_vec::<f32>()?, [expected; COLUMNS], "lifted by 2^{lift}");
+    }
+    Ok(())
+}
+
+#[test]
+fn sums_are_right_beside_a_value_that_replaces_their_input() -> Result<()> {
+    // The second size overflows unless it is scaled first.
+    for size in [1.0, 2f32.powi(120)] {
+        let gates = matrix(4096, COLUMNS, |row, _| (row % 2) as f32)?;
+        let gated = gates.relu_backward(matrix(4096, COLUMNS, |_, _| size)?)?;
+        let scaled = gated.clone().binary_scalar(Div, 2048.0)?;
+        let products = column_sums(scaled.clone().binary(Mul, matrix(4096, COLUMNS, |_, _| 3.0)?)?)?;
+        assert_eq!(column_sums(scaled)?.to_vec::<f32>()?, [size; COLUMNS]);
+        assert_eq!(products.to_vec::<f32>()?, [3.0 * size; COLUMNS]);
+        assert_eq!(gated.to_vec::<f32>()?[COLUMNS - 1..][..2], [0.0, size]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_scaling_by_infinity_or_zero_meets_each_term() -> Result<()> {
     let signs = matrix(ROWS, COLUMNS, |row, _| if row == 5 { -1.0 } else { 1.0 })?;
     let infinite = matrix(ROWS, COLUMNS, |row, _| if row == 5 { f32::INFINITY } else { 1.0 })?;
