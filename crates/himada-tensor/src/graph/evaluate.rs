@@ -80,7 +80,7 @@ pub(super) fn evaluate(root: &Arc<Node>) -> Result<()> {
         if missing.is_empty() {
             let Plan { program, members, inputs } = plan;
             let _watch = Watch::open(|draft| watch::pass(draft, &program, &members, &inputs));
-            let outputs = claim_outputs(members, &inputs, &wanted);
+            let outputs = claim_outputs(members, &inputs, &wanted, fold.is_some_and(|fold| !fold.is_local()));
             recorder::note(|draft| outputs.iter().for_each(|output| draft.stores(output.claim.node())));
             run(program, inputs, outputs);
             return Ok(());
@@ -109,9 +109,26 @@ fn produce(node: &Arc<Node>) {
     }
 }
 
+/// Which members something outside the pass may read.
+///
+/// Beside long sums, a scaled value is left pending and what it scales counts as held, so that the pass can
+/// leave the scaling out of its sums too.
+fn held(members: &[Member], inputs: &[Input], is_accumulating: bool) -> SmallVec<[bool; 32]> {
+    let mut held: SmallVec<_> = members.iter().map(|member| Arc::strong_count(&member.node) > member.readers + 1).collect();
+    for (index, member) in members.iter().enumerate().rev().filter(|_| is_accumulating) {
+        let is_large = |link: &&Link| !matches!(**link, Link::Input(input) if inputs[input].node.len < member.node.len);
+        let mut large = member.links.iter().filter(is_large);
+        if let (Some(&Link::Member(operand)), None, true) = (large.next(), large.next(), member.is_scaling) {
+            held[operand] |= held[index];
+        }
+    }
+    held
+}
+
 /// Claims the `wanted` members and the others that are worth storing, and lets go of the rest.
 /// Afterwards, an input that only this pass still needs has no other reference.
-fn claim_outputs(members: Vec<Member>, inputs: &[Input], wanted: &[usize]) -> SmallVec<[Output; 4]> {
+fn claim_outputs(members: Vec<Member>, inputs: &[Input], wanted: &[usize], is_accumulating: bool) -> SmallVec<[Output; 4]> {
+    let is_held = held(&members, inputs, is_accumulating);
     let mut recomputation = SmallVec::<[(Needs, usize); 32]>::new();
     let mut stored = SmallVec::<[usize; 4]>::new();
     for (index, member) in members.iter().enumerate() {
@@ -124,7 +141,7 @@ fn claim_outputs(members: Vec<Member>, inputs: &[Input], wanted: &[usize]) -> Sm
             };
             (needs, cost) = (needs.and(more), cost.saturating_add(more_cost));
         }
-        let is_held_outside = Arc::strong_count(&member.node) > member.readers + 1;
+        let is_held_outside = is_held[index];
         let is_cheap = member.level == Level::Full && needs != Needs::Several && cost <= RECOMPUTE_COST;
         // A row's value is small, and the members that stay pending may need it again.
         if wanted.contains(&index) || member.spread.is_some() || (is_held_outside && !is_cheap) {

@@ -6,7 +6,9 @@
 
 use std::sync::Arc;
 
-use himada_kernels::block::{Fold, Level, Pattern, Program, Value};
+use himada_kernels::block::BinaryOp::{Div, Mul};
+use himada_kernels::block::UnaryOp::Neg;
+use himada_kernels::block::{Fold, Level, Op, Pattern, Program, Value};
 use smallvec::SmallVec;
 
 use super::node::{Expression, Node, Operand};
@@ -30,6 +32,8 @@ pub(super) struct Member {
     pub links: SmallVec<[Link; 3]>,
     /// The cost of its own op, or `None` if it cannot be recomputed elementwise.
     pub cost: Option<usize>,
+    /// Whether it is a product, a quotient or a negation.
+    pub is_scaling: bool,
     /// Its value repeated along the rows, once something has asked for that.
     pub spread: Option<Value>,
 }
@@ -90,7 +94,8 @@ impl Plan {
             }
             _ => return Ok(None),
         };
-        self.members.push(Member { node: node.clone(), value, level, readers: 0, links, cost, spread: None });
+        let is_scaling = matches!(*expression, Some(Expression::Map(Op::Binary(Mul | Div) | Op::Unary(Neg), _)));
+        self.members.push(Member { node: node.clone(), value, level, readers: 0, links, cost, is_scaling, spread: None });
         Ok(Some(self.members.len() - 1))
     }
 
