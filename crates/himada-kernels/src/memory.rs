@@ -24,6 +24,9 @@ use crate::{Error, Result};
 const ALIGNMENT: usize = 64;
 /// Size classes between one power of two and the next: at most an eighth of a buffer is waste.
 const CLASSES_PER_DOUBLING: usize = 8;
+/// The classes, from its own up, that a request may be served from. With twice as many, long-lived gradients sit in
+/// the buffers of larger activations, and a transformer takes a fifth more memory.
+const REUSED_CLASSES: usize = 4;
 /// Idle buffers never hold more than this.
 static IDLE_CAP: LazyLock<usize> = LazyLock::new(|| himada_core::config().idle_memory_cap());
 /// Idle memory that is tolerated whatever the program's size.
@@ -115,11 +118,10 @@ static POOL: Mutex<Pool> = Mutex::new(Pool {
 });
 
 impl Pool {
-    /// The most recently used buffer (the likeliest to be in cache) of the nearest class, up to twice the size,
-    /// among those whose ticket `will_do`.
+    /// The most recently used buffer (the likeliest to be in cache) of the nearest class, among those whose ticket `will_do`.
     #[inline]
     fn reuse(&mut self, class: usize, will_do: impl Fn(Ticket) -> bool) -> Option<(Allocation, Ticket)> {
-        let mut classes = self.idle.iter_mut().skip(class).take(CLASSES_PER_DOUBLING + 1);
+        let mut classes = self.idle.iter_mut().skip(class).take(REUSED_CLASSES);
         let Idle { allocation, ticket, .. } = classes.find_map(|idle| match idle.back()? {
             last if will_do(last.ticket) => idle.pop_back(),
             _ => idle.remove(idle.iter().rposition(|idle| will_do(idle.ticket))?),

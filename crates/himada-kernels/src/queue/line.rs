@@ -19,8 +19,8 @@ use crate::threads::{Padded, crew};
 /// A launch's place in the queue, counted from one.
 pub(crate) type Ticket = u64;
 
-/// A caller that is this many launches ahead waits for half of them. That is a few training steps, and megabytes.
-const MOST_AHEAD: Ticket = 8192;
+/// A caller that is this many launches ahead waits for half of them. Their programs take a few megabytes.
+const MOST_AHEAD: Ticket = 2048;
 
 /// What only the launching thread touches, as a rule.
 #[derive(Default)]
