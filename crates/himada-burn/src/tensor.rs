@@ -99,7 +99,14 @@ impl TensorMetadata for HimadaTensor {
 
     #[inline]
     fn shape(&self) -> Shape {
-        self.tensor.shape().into()
+        // Burn asks several times for each op, and copies a slice one size at a time.
+        match *self.tensor.shape() {
+            [a] => Shape::new([a]),
+            [a, b] => Shape::new([a, b]),
+            [a, b, c] => Shape::new([a, b, c]),
+            [a, b, c, d] => Shape::new([a, b, c, d]),
+            ref sizes => sizes.into(),
+        }
     }
 
     #[inline]

@@ -22,15 +22,30 @@ pub struct Layout {
     offset: usize,
 }
 
+/// `SmallVec::from_slice` calls `memcpy`, and its `clone` is slower still. Both show in the cost of small ops.
+#[inline(always)]
+fn copied<T: Copy + Default>(values: &[T]) -> SmallVec<[T; INLINE_RANK]> {
+    if values.len() > INLINE_RANK {
+        return SmallVec::from_slice(values);
+    }
+    SmallVec::from_buf_and_len(std::array::from_fn(|axis| values.get(axis).copied().unwrap_or_default()), values.len())
+}
+
+/// Strides of zero, for so many axes.
+#[inline(always)]
+fn still(rank: usize) -> Strides {
+    if rank > INLINE_RANK { smallvec![0; rank] } else { Strides::from_buf_and_len([0; INLINE_RANK], rank) }
+}
+
 impl Clone for Layout {
-    /// `SmallVec::clone` goes element by element, which shows in the cost of small ops.
     #[inline]
     fn clone(&self) -> Self {
-        Self { shape: Dims::from_slice(&self.shape), strides: Strides::from_slice(&self.strides), offset: self.offset }
+        Self { shape: copied(&self.shape), strides: copied(&self.strides), offset: self.offset }
     }
 }
 
 /// Refuses a shape whose bytes could not be counted. Zero sizes count as one, as they do in strides.
+#[inline]
 fn check_size(shape: &[usize]) -> Result<()> {
     let widest_element = size_of::<u64>();
     let bytes = shape.iter().try_fold(widest_element, |bytes, &size| bytes.checked_mul(size.max(1)));
@@ -61,27 +76,28 @@ impl Layout {
         if shape.len() != strides.len() {
             return Err(Error::Invalid(format!("shape {shape:?} and strides {strides:?} differ in rank")));
         }
-        Ok(Self { shape: Dims::from_slice(shape), strides: Strides::from_slice(strides), offset })
+        Ok(Self { shape: copied(shape), strides: copied(strides), offset })
     }
 
     /// The row-major layout of `shape`.
+    #[inline]
     pub fn contiguous(shape: &[usize]) -> Result<Self> {
         Self::dense(shape, 0..shape.len())
     }
 
     /// The layout that packs the axes in `order`, outermost first. An axis left out gets stride zero.
+    #[inline]
     pub fn dense(
         shape: &[usize],
         order: impl IntoIterator<Item = usize, IntoIter: DoubleEndedIterator>,
     ) -> Result<Self> {
         check_size(shape)?;
-        let mut strides: Strides = smallvec![0; shape.len()];
-        let mut stride = 1;
+        let (mut strides, mut stride) = (still(shape.len()), 1);
         for axis in order.into_iter().rev() {
             *strides.get_mut(axis).ok_or(Error::Axis { axis, rank: shape.len() })? = stride;
             stride *= shape[axis].max(1) as isize;
         }
-        Ok(Self { shape: Dims::from_slice(shape), strides, offset: 0 })
+        Ok(Self { shape: copied(shape), strides, offset: 0 })
     }
 
     /// The layout of a `[batch, channels, spatial..]` shape in which the channels are innermost.
@@ -198,6 +214,7 @@ impl Layout {
     }
 
     /// Checks that every position lies in a slice of `len` elements.
+    #[inline]
     pub fn check_bounds(&self, len: usize) -> Result<()> {
         if self.is_empty() {
             return Ok(());
@@ -206,6 +223,7 @@ impl Layout {
     }
 
     /// Exchanges two axes.
+    #[inline]
     pub fn swap(mut self, a: usize, b: usize) -> Result<Self> {
         self.size(a.max(b))?;
         self.shape.swap(a, b);
@@ -254,12 +272,12 @@ impl Layout {
 
     /// Repeats unit axes, and adds leading ones, to reach `shape`.
     pub fn broadcast(self, shape: &[usize]) -> Result<Self> {
-        if self.shape() == shape {
+        if self.shape().iter().eq(shape) {
             return Ok(self);
         }
         let mismatch = || Error::shapes(&self.shape, shape, "only an axis of size 1 can be broadcast");
         let added = shape.len().checked_sub(self.rank()).ok_or_else(mismatch)?;
-        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut strides = still(shape.len());
         for (axis, &size) in self.shape.iter().enumerate() {
             if size == shape[added + axis] {
                 strides[added + axis] = self.strides[axis];
@@ -273,7 +291,7 @@ impl Layout {
     /// The shape that `left` and `right` both broadcast to, with their last axes aligned.
     pub fn broadcast_shapes(left: &[usize], right: &[usize]) -> Result<Dims> {
         let (long, short) = if left.len() >= right.len() { (left, right) } else { (right, left) };
-        let mut shape = Dims::from_slice(long);
+        let mut shape = copied(long);
         for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
             if *size == 1 {
                 *size = other;

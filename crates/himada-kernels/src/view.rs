@@ -117,6 +117,7 @@ pub struct AnyView<'a> {
 
 impl<'a> AnyView<'a> {
     /// A view of `bytes`, which must be aligned for `dtype`, through `layout`.
+    #[inline]
     pub fn new(bytes: &'a [u8], dtype: DType, layout: Layout) -> Result<Self> {
         layout.check_bounds(elements_in(bytes, dtype)?)?;
         Ok(Self { bytes, layout, dtype })
@@ -178,6 +179,7 @@ pub struct AnyViewMut<'a> {
 
 impl<'a> AnyViewMut<'a> {
     /// A view of `bytes`, which must be aligned for `dtype`, through `layout`, whose positions must not overlap.
+    #[inline]
     pub fn new(bytes: &'a mut [u8], dtype: DType, layout: Layout) -> Result<Self> {
         layout.check_bounds(elements_in(bytes, dtype)?)?;
         if layout.is_injective() { Ok(Self { bytes, layout, dtype }) } else { Err(Error::Overlap) }

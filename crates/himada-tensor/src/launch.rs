@@ -16,19 +16,27 @@ impl<K: Fn(&[AnyView], AnyViewMut) -> Result<()> + Send + 'static> Kernel for K 
 /// Launches `kernel` on the views `inputs`, the bytes of `others`, and the view of `out` with this dtype and layout.
 #[inline]
 pub(crate) fn on_views<'a>(
-    inputs: impl IntoIterator<Item = &'a Tensor>,
+    inputs: impl Iterator<Item = &'a Tensor> + Clone,
     others: &[&'a Storage],
-    (out, dtype, layout): (&mut Storage, DType, Layout),
+    (out, dtype, layout): (&mut Storage, DType, &Layout),
     kernel: impl Fn(&[AnyView], &[&[u8]], AnyViewMut) -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    // Layouts are copied: reading one in place would take its reference count from this core's cache.
-    let (mut storages, mut forms) = (SmallVec::<[&Storage; 8]>::new(), SmallVec::<[(DType, Layout); 3]>::new());
-    for input in inputs {
+    let mut storages = SmallVec::<[&Storage; 8]>::new();
+    for input in inputs.clone() {
         recorder::viewed(input);
         storages.push(input.node.force()?);
-        forms.push((input.dtype(), input.layout().clone()));
     }
-    others.iter().for_each(|other| storages.push(other));
+    if others.is_empty() && queue::is_immediate(storages.iter().copied().chain([&*out])) {
+        let mut views = SmallVec::<[AnyView; 3]>::new();
+        for (input, storage) in inputs.zip(storages) {
+            views.push(AnyView::new(storage.read()?, input.dtype(), input.layout().clone())?);
+        }
+        return kernel(&views, &[], AnyViewMut::new(out.write()?, dtype, layout.clone())?);
+    }
+    // Layouts are copied: reading one in place would take its reference count from this core's cache.
+    let (mut forms, layout) = (SmallVec::<[(DType, Layout); 3]>::new(), layout.clone());
+    inputs.for_each(|input| forms.push((input.dtype(), input.layout().clone())));
+    storages.extend_from_slice(others);
     queue::launch(&storages, &mut [out], move |bytes, outputs| {
         let mut views = SmallVec::<[AnyView; 3]>::new();
         for ((dtype, layout), bytes) in forms.iter().zip(bytes) {
@@ -41,10 +49,10 @@ pub(crate) fn on_views<'a>(
 impl Tensor {
     /// A tensor with the dense `layout`, whose every element `kernel` writes from `inputs`.
     pub(crate) fn launch<K: Kernel>(dtype: DType, layout: Layout, inputs: &[&Self], kernel: K) -> Result<Self> {
-        let mut tensor = Self::unfilled(dtype, layout);
         inputs.iter().try_for_each(|input| input.node.force().map(drop))?;
-        let _watch = Watch::kernel::<K>(dtype, tensor.shape());
-        tensor.launch_on(inputs, kernel)?;
+        let (_watch, mut storage) = (Watch::kernel::<K>(dtype, layout.shape()), Storage::new(layout.len() * dtype.size()));
+        on_views(inputs.iter().copied(), &[], (&mut storage, dtype, &layout), move |inputs, _, out| kernel(inputs, out))?;
+        let tensor = Self::from_storage(storage, dtype, layout);
         recorder::note(|draft| draft.stores(&tensor.node));
         Ok(tensor)
     }
@@ -56,12 +64,7 @@ impl Tensor {
         inputs.iter().try_for_each(|input| input.node.force().map(drop))?;
         let _watch = Watch::kernel::<K>(self.dtype(), self.shape());
         self.unshare()?;
-        self.launch_on(inputs, kernel)?;
+        on_views(inputs.iter().copied(), &[], self.parts_mut(), move |inputs, _, out| kernel(inputs, out))?;
         Ok(self)
-    }
-
-    #[inline]
-    fn launch_on(&mut self, inputs: &[&Self], kernel: impl Kernel) -> Result<()> {
-        on_views(inputs.iter().copied(), &[], self.parts_mut(), move |inputs, _, out| kernel(inputs, out))
     }
 }

@@ -8,7 +8,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use himada_kernels::queue::Storage;
+use himada_kernels::queue::{self, Storage};
 use himada_kernels::{ViewMut, copy, with_element};
 use smallvec::SmallVec;
 
@@ -57,7 +57,8 @@ impl Tensor {
         Self { node, layout: Arc::new(Placement { layout, is_whole }) }
     }
 
-    fn from_storage(storage: Storage, dtype: DType, layout: Layout) -> Self {
+    #[inline]
+    pub(crate) fn from_storage(storage: Storage, dtype: DType, layout: Layout) -> Self {
         Self::new(Node::ready(dtype, storage), layout)
     }
 
@@ -72,6 +73,7 @@ impl Tensor {
     }
 
     /// A tensor with the dense `layout` and arbitrary elements, for a kernel to fill.
+    #[inline]
     pub(crate) fn unfilled(dtype: DType, layout: Layout) -> Self {
         Self::from_storage(Storage::new(layout.len() * dtype.size()), dtype, layout)
     }
@@ -180,23 +182,26 @@ impl Tensor {
     }
 
     /// The elements, computed now if they were pending.
+    #[inline]
     pub fn view(&self) -> Result<AnyView<'_>> {
         recorder::viewed(self);
-        AnyView::new(self.node.force()?.read()?, self.dtype(), self.layout().clone())
+        let bytes = self.node.force()?.read()?;
+        queue::note_read();
+        AnyView::new(bytes, self.dtype(), self.layout().clone())
     }
 
     /// The elements, to change. They are copied first, which changes the layout, if anything else can see them.
     pub fn view_mut(&mut self) -> Result<AnyViewMut<'_>> {
         self.unshare()?;
         let (storage, dtype, layout) = self.parts_mut();
-        AnyViewMut::new(storage.write()?, dtype, layout)
+        AnyViewMut::new(storage.write()?, dtype, layout.clone())
     }
 
-    /// The parts of a tensor that is new, or has been [unshared](Self::unshare).
+    /// The parts of a tensor that has been [unshared](Self::unshare).
     #[inline]
-    pub(crate) fn parts_mut(&mut self) -> (&mut Storage, DType, Layout) {
-        let (dtype, layout) = (self.dtype(), self.layout().clone());
-        (Node::exclusive_storage(&mut self.node).expect("the tensor is unshared"), dtype, layout)
+    pub(crate) fn parts_mut(&mut self) -> (&mut Storage, DType, &Layout) {
+        let dtype = self.dtype();
+        (Node::exclusive_storage(&mut self.node).expect("the tensor is unshared"), dtype, &self.layout)
     }
 
     /// Makes this the only handle to its storage, and gives each position an element of its own.
@@ -236,7 +241,7 @@ impl Tensor {
 
     /// The same elements, in row-major order, under another shape. It copies only if no strides can express that.
     pub fn reshape(self, shape: &[usize]) -> Result<Self> {
-        if self.shape() == shape {
+        if self.shape().iter().eq(shape) {
             return Ok(self);
         }
         match self.layout.reshape(shape)? {

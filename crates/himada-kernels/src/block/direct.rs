@@ -3,15 +3,13 @@
 //! Building and compiling a program takes about a microsecond, which is more than an op on a
 //! thousand elements does. These functions call the same loops directly, and give the same bits.
 
-use std::mem::MaybeUninit;
-
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::fold::{self, Task};
-use super::machine::{self, CHUNK, Code, Instruction, LINE, Slot, Span};
-use super::{Fold, Op, Pattern, ReduceOp, Value, loops};
+use super::machine::{Code, Side, Single};
+use super::{Fold, Op, Pattern, ReduceOp, loops};
 use crate::scratch::Scratch;
-use crate::simd::vectorized;
+use crate::simd::dispatch;
 use crate::view::elements_in;
 use crate::{DType, Element, Error, Result, Scalar, with_width};
 
@@ -67,8 +65,8 @@ pub fn apply(op: Op, from: DType, to: DType, operands: &[Operand], out: &mut [u8
     if len == 0 {
         return Ok(());
     }
-    if let (DType::F32, Some(code)) = (to, Code::of(op, false)) {
-        return apply_on_machine(code, operands, out);
+    if let (DType::F32, Some(code), 1 | 2) = (to, Code::of(op, false), operands.len()) {
+        return apply_formula(code, operands, cast_slice_mut(out));
     }
     apply_in_loops(op, from, to, operands, out)
 }
@@ -90,29 +88,18 @@ fn apply_in_loops(op: Op, from: DType, to: DType, operands: &[Operand], out: &mu
     Ok(())
 }
 
-/// The machine needs no copy of an operand that is a constant or the output.
+/// The machine's formulas need no copy of an operand that is a constant or the output.
 #[inline(always)]
-fn apply_on_machine(code: Code, operands: &[Operand], out: &mut [u8]) -> Result<()> {
-    let len = out.len() / size_of::<f32>();
-    let (mut staged, mut constants) = ([None, None, None], [[MaybeUninit::<f32>::uninit(); CHUNK]; 3]);
-    let mut slots = [Slot { start: out.as_mut_ptr(), advance: !0 }; 4];
-    for (((operand, staged), constant), slot) in operands.iter().zip(&mut staged).zip(&mut constants).zip(&mut slots) {
+fn apply_formula(code: Code, operands: &[Operand], out: &mut [f32]) -> Result<()> {
+    let (mut staged, mut sides) = ([None, None], [Side::Output; 2]);
+    for ((operand, staged), side) in operands.iter().zip(&mut staged).zip(&mut sides) {
         match *operand {
             Operand::Output => {}
-            Operand::Constant(value) => {
-                // In the vectors that the machine reads, which a load takes straight from their stores.
-                let lines = &mut constant.as_chunks_mut::<LINE>().0[..len.min(CHUNK).div_ceil(LINE)];
-                vectorized(#[inline(always)] || lines.fill([MaybeUninit::new(f32::from_scalar(value)); LINE]));
-                *slot = Slot { start: constant.as_mut_ptr().cast(), advance: 0 };
-            }
-            Operand::Stored(..) => slot.start = operand.block(DType::F32, len, staged)?.as_ptr().cast_mut(),
+            Operand::Constant(value) => *side = Side::Constant(f32::from_scalar(value)),
+            Operand::Stored(..) => *side = Side::Elements(cast_slice(operand.block(DType::F32, out.len(), staged)?)),
         }
     }
-    let (first, a, b) = if code == Code::Select { (2, 0, 1) } else { (0, 1, 1) };
-    let instruction = |code, a, b| Instruction { code, a: Value(a), b: Value(b) };
-    let program = [instruction(Code::Load, first, first), instruction(code, a, b), instruction(Code::Store, 3, 3)];
-    // SAFETY: each slot holds `len` aligned elements, or a chunk of a constant, and only `out` is stored to.
-    unsafe { machine::run(&program, &mut slots, &Span::of(len)) };
+    dispatch(Single { code, sides, out });
     Ok(())
 }
 

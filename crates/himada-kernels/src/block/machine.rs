@@ -10,7 +10,7 @@ use crate::simd::{F32s, Kernel, Mask, Tier, dispatch, prefetch};
 /// The elements in a chunk on the widest tier.
 pub(super) const CHUNK: usize = 256;
 /// The elements in a cache line.
-pub(super) const LINE: usize = 16;
+const LINE: usize = 16;
 
 /// What an instruction does to the accumulator `x`, with the operands `a` and `b`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +89,36 @@ impl Code {
     }
 }
 
+/// A `match` that gives `$update!` the formula of each arithmetic code, and has the arms `$others` too.
+macro_rules! match_formula {
+    ($code:expr, $update:ident, { $($others:tt)* }) => {
+        match $code {
+            Code::Neg => $update!(|x| -x),
+            Code::Abs => $update!(|x| x.abs()),
+            Code::Sqrt => $update!(|x| x.sqrt()),
+            Code::Square => $update!(|x| x * x),
+            Code::Double => $update!(|x| x + x),
+            Code::Add => $update!(|x, a| x + a),
+            Code::Sub => $update!(|x, a| x - a),
+            Code::SubFrom => $update!(|x, a| a - x),
+            Code::Mul => $update!(|x, a| x * a),
+            Code::Div => $update!(|x, a| x / a),
+            Code::DivInto => $update!(|x, a| a / x),
+            Code::Min => $update!(|x, a| x.minimum(a)),
+            Code::Max => $update!(|x, a| x.maximum(a)),
+            Code::Gate => $update!(|x, a| gate(x, a)),
+            Code::GateBy => $update!(|x, a| gate(a, x)),
+            Code::Equal => $update!(|x, a| truth(x.equal(a))),
+            Code::NotEqual => $update!(|x, a| F32s::splat(x.0, 1.0) - truth(x.equal(a))),
+            Code::Less => $update!(|x, a| truth(x.less(a))),
+            Code::LessEqual => $update!(|x, a| truth(x.less_equal(a))),
+            Code::Greater => $update!(|x, a| truth(a.less(x))),
+            Code::GreaterEqual => $update!(|x, a| truth(a.less_equal(x))),
+            $($others)*
+        }
+    };
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Instruction {
     pub code: Code,
@@ -159,7 +189,7 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
     /// As for [`run`].
     #[inline(always)]
     unsafe fn execute(self, instructions: &[Instruction], slots: &[Slot]) {
-        let (zero, one) = (F32s::splat(self.simd, 0.0), F32s::splat(self.simd, 1.0));
+        let zero = F32s::splat(self.simd, 0.0);
         let mut accumulator = [zero; N];
         for instruction in instructions {
             // SAFETY: the caller gives every operand a slot that covers this position.
@@ -181,29 +211,8 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
                         }
                     };
                 }
-                match instruction.code {
+                match_formula!(instruction.code, update, {
                     Code::Load => update!(|_, a| a),
-                    Code::Neg => update!(|x| -x),
-                    Code::Abs => update!(|x| x.abs()),
-                    Code::Sqrt => update!(|x| x.sqrt()),
-                    Code::Square => update!(|x| x * x),
-                    Code::Double => update!(|x| x + x),
-                    Code::Add => update!(|x, a| x + a),
-                    Code::Sub => update!(|x, a| x - a),
-                    Code::SubFrom => update!(|x, a| a - x),
-                    Code::Mul => update!(|x, a| x * a),
-                    Code::Div => update!(|x, a| x / a),
-                    Code::DivInto => update!(|x, a| a / x),
-                    Code::Min => update!(|x, a| x.minimum(a)),
-                    Code::Max => update!(|x, a| x.maximum(a)),
-                    Code::Gate => update!(|x, a| x.less_equal(zero).select(zero, a)),
-                    Code::GateBy => update!(|x, a| a.less_equal(zero).select(zero, x)),
-                    Code::Equal => update!(|x, a| truth(x.equal(a))),
-                    Code::NotEqual => update!(|x, a| one - truth(x.equal(a))),
-                    Code::Less => update!(|x, a| truth(x.less(a))),
-                    Code::LessEqual => update!(|x, a| truth(x.less_equal(a))),
-                    Code::Greater => update!(|x, a| truth(a.less(x))),
-                    Code::GreaterEqual => update!(|x, a| truth(a.less_equal(x))),
                     Code::Select => {
                         let other = *slots.get_unchecked(instruction.b.index());
                         for (vector, x) in accumulator.iter_mut().enumerate() {
@@ -230,7 +239,7 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
                             self.store(slot, vector, x);
                         }
                     }
-                }
+                });
             }
         }
     }
@@ -239,6 +248,70 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
 #[inline(always)]
 fn truth<S: Tier>(mask: Mask<S>) -> F32s<S> {
     mask.select(F32s::splat(mask.0, 1.0), F32s::splat(mask.0, 0.0))
+}
+
+#[inline(always)]
+fn gate<S: Tier>(x: F32s<S>, value: F32s<S>) -> F32s<S> {
+    let zero = F32s::splat(x.0, 0.0);
+    x.less_equal(zero).select(zero, value)
+}
+
+/// An operand of a [`Single`] op.
+#[derive(Clone, Copy)]
+pub(super) enum Side<'a> {
+    Constant(f32),
+    Elements(&'a [f32]),
+    Output,
+}
+
+/// One arithmetic instruction on whole slices, which is too short a program to be worth decoding for each chunk.
+pub(super) struct Single<'a> {
+    pub code: Code,
+    /// The accumulator, and the operand if there is one.
+    pub sides: [Side<'a>; 2],
+    pub out: &'a mut [f32],
+}
+
+impl Kernel for Single<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Tier>(self, simd: S) {
+        let (len, out) = (self.out.len(), Slot { start: self.out.as_mut_ptr().cast(), advance: !0 });
+        let (mut constants, mut slots) = ([simd.splat_f32s(0.0); 2], [out; 2]);
+        for ((side, constant), slot) in self.sides.into_iter().zip(&mut constants).zip(&mut slots) {
+            match side {
+                Side::Constant(value) => {
+                    *constant = simd.splat_f32s(value);
+                    *slot = Slot { start: std::ptr::from_mut(constant).cast(), advance: 0 };
+                }
+                Side::Elements(elements) => slot.start = elements[..len].as_ptr().cast_mut().cast(),
+                Side::Output => {}
+            }
+        }
+        let whole = len - len % S::F32_LANES;
+        let at = |position, len| Cursor::<S, 1> { simd, position, len, ahead: 0 };
+        macro_rules! update {
+            (|$x:ident| $formula:expr) => {
+                update!(|$x, _| $formula)
+            };
+            (|$x:ident, $a:pat_param| $formula:expr) => {{
+                // SAFETY: each slot has `len` elements or one vector, only `out` is written, and the cursor knows
+                // where they end.
+                let step = std::convert::identity(#[inline(always)] |cursor: Cursor<S, 1>| unsafe {
+                    let ($x, $a) = (cursor.load(slots[0], 0), cursor.load(slots[1], 0));
+                    cursor.store(out, 0, $formula);
+                });
+                for vector in 0..whole / S::F32_LANES {
+                    step(at(vector * S::F32_LANES, S::F32_LANES));
+                }
+                if whole < len {
+                    step(at(whole, len - whole));
+                }
+            }};
+        }
+        match_formula!(self.code, update, { other => unreachable!("{other:?} is no arithmetic") })
+    }
 }
 
 /// The positions that one call of the machine covers.

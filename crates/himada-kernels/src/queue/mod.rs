@@ -78,18 +78,14 @@ pub fn launch<K>(inputs: &[&Storage], outputs: &mut [&mut Storage], kernel: K) -
 where
     K: Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()> + Send + 'static,
 {
-    let bytes = inputs.iter().map(|input| input.len()).chain(outputs.iter().map(|output| output.len())).sum::<usize>();
-    let pace = PACE.get();
-    // Arithmetic on known constants stays here, where the caller may want to look at them.
-    let is_constant = || inputs.iter().all(|input| input.is_inline()) && outputs.iter().all(|output| output.is_inline());
-    if ((pace == Pace::Queueing && !is_constant()) || bytes >= STARTING_BYTES)
-        && let Some(intake) = admit(pace)
+    if !is_immediate(inputs.iter().copied().chain(outputs.iter().map(|output| &**output)))
+        && let Some(intake) = admit()
     {
         return line::push(intake, inputs, outputs, kernel).map(|ticket| LAST.set(ticket));
     }
     let (mut read, mut written) = (SmallVec::<[&[u8]; 8]>::new(), SmallVec::<[&mut [u8]; 4]>::new());
     for input in inputs {
-        read.push(input.settled()?);
+        read.push(input.read()?);
     }
     for output in outputs {
         written.push(output.write()?);
@@ -97,9 +93,16 @@ where
     kernel(&read, &mut written)
 }
 
+/// Whether a kernel on these storages would not be queued, so that its caller may as well call it.
+#[inline(always)]
+pub fn is_immediate<'a>(mut storages: impl Iterator<Item = &'a Storage>) -> bool {
+    // Arithmetic on known constants stays here, where the caller may want to look at them.
+    if is_in_use() { storages.all(Storage::is_inline) } else { storages.map(Storage::len).sum::<usize>() < STARTING_BYTES }
+}
+
 /// The way into the queue, if this thread's launch should take it.
-fn admit(pace: Pace) -> Option<line::Entrance> {
-    let is_ready = match pace {
+fn admit() -> Option<line::Entrance> {
+    let is_ready = match PACE.get() {
         Pace::Paused => return None,
         Pace::Reading => false,
         Pace::Launching | Pace::Queueing => *IS_POSSIBLE && !failure::any(),
@@ -109,9 +112,9 @@ fn admit(pace: Pace) -> Option<line::Entrance> {
     entrance
 }
 
-/// Notes that this thread has looked at a result.
+/// Notes that this thread has looked at a result. If it does so after each launch, nothing is queued.
 #[inline]
-fn note_read() {
+pub fn note_read() {
     if PACE.get() == Pace::Launching || (PACE.get() == Pace::Queueing && line::is_done(LAST.get())) {
         PACE.set(Pace::Reading);
     }
@@ -132,6 +135,7 @@ pub(crate) fn drain() {
 }
 
 /// Waits for this thread's launches, and gives the first failure among those since the last call.
+#[inline]
 pub fn sync() -> Result<()> {
     line::wait(LAST.get());
     note_read();

@@ -80,13 +80,6 @@ impl Storage {
     /// The bytes, once they have been written.
     #[inline]
     pub fn read(&self) -> Result<&[u8]> {
-        let bytes = self.settled();
-        super::note_read();
-        bytes
-    }
-
-    #[inline]
-    pub(super) fn settled(&self) -> Result<&[u8]> {
         self.wait(self.written)?;
         Ok(match &self.place {
             Place::Reserved => return Err(unfilled()),
@@ -140,7 +133,7 @@ impl Storage {
             }
             Place::Inline(_) | Place::Adopted(_) => {
                 let mut buffer = Buffer::new(self.len)?;
-                buffer.copy_from_slice(self.settled()?);
+                buffer.copy_from_slice(self.read()?);
                 self.retire();
                 self.place = Place::Pooled(buffer);
             }

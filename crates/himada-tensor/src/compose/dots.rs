@@ -53,7 +53,7 @@ pub(super) fn dot_clamp_reduce(
         return dot(left, right)?.clamp(bounds[0], bounds[1])?.reduce(op, axes);
     }
     let layout = Layout::contiguous(&vec![1; result.len()])?;
-    Tensor::produce(dtype, layout, as_matrices([left, right], &shape)?, ReducedDots { bounds, op })
+    Tensor::produce(dtype, layout, as_matrices([left, right], &shape)?.iter(), ReducedDots { bounds, op })
 }
 
 struct ReducedDots {

@@ -136,7 +136,10 @@ pub(super) fn finish_sinks() {
 pub fn sync() -> Result<()> {
     let maps = with_backlog(|backlog| {
         backlog.next_sweep = 0;
-        std::mem::take(&mut backlog.maps)
+        (!backlog.maps.is_empty() || !backlog.sinks.is_empty()).then(|| std::mem::take(&mut backlog.maps))
     });
-    finish(maps.into_iter().rev()).and(try_finish_sinks()).and(queue::sync())
+    match maps {
+        Some(maps) => finish(maps.into_iter().rev()).and(try_finish_sinks()).and(queue::sync()),
+        None => queue::sync(),
+    }
 }

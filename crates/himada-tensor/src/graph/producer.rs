@@ -41,7 +41,7 @@ impl Production {
     pub(super) fn launch(self, dtype: DType, sequel: Option<Sequel>, others: &[&Storage]) -> Result<Storage> {
         let Self { producer, inputs, layout } = self;
         recorder::note(|draft| draft.name(producer.path(), dtype, layout.shape()));
-        produce(&inputs, others, (dtype, layout), move |inputs, others, out| {
+        produce(inputs.iter(), others, (dtype, &layout), move |inputs, others, out| {
             let Some(Sequel { program, product, output }) = &sequel else { return producer.run(inputs, out, None) };
             let mut sources: SmallVec<[Source; 8]> = others.iter().map(|bytes| Source::Bytes(bytes)).collect();
             sources.insert(*product, Source::Output(0));
@@ -52,10 +52,10 @@ impl Production {
 
 /// The storage that `kernel`, which calls a producer, fills for an output of this dtype and layout.
 #[inline]
-pub(super) fn produce(
-    inputs: &[Tensor],
-    others: &[&Storage],
-    (dtype, layout): (DType, Layout),
+pub(super) fn produce<'a>(
+    inputs: impl Iterator<Item = &'a Tensor> + Clone,
+    others: &[&'a Storage],
+    (dtype, layout): (DType, &Layout),
     kernel: impl Fn(&[AnyView], &[&[u8]], AnyViewMut) -> Result<()> + Send + 'static,
 ) -> Result<Storage> {
     let (_pause, mut storage) = (tune::pause_for_own_kernels(), Storage::new(layout.len() * dtype.size()));

@@ -236,21 +236,19 @@ impl Tensor {
     /// A tensor with the dense `layout` that `producer` fills from `inputs`. The inputs are computed
     /// now. The producer waits until the next one is recorded, in case elementwise ops follow that
     /// can be its epilogue.
-    pub(crate) fn produce(
+    pub(crate) fn produce<'a>(
         dtype: DType,
         layout: Layout,
-        inputs: impl IntoIterator<Item = Tensor>,
+        inputs: impl Iterator<Item = &'a Tensor> + Clone,
         producer: impl Producer,
     ) -> Result<Self> {
         if layout.len() <= EPILOGUE_LEN && watch::is_idle() {
-            let mut operands = SmallVec::<[Tensor; 3]>::new();
-            inputs.into_iter().for_each(|input| operands.push(input));
             let kernel = move |inputs: &[AnyView], _: &[&[u8]], out: AnyViewMut| producer.run(inputs, out, None);
-            let storage = produce(&operands, &[], (dtype, layout.clone()), kernel)?;
+            let storage = produce(inputs, &[], (dtype, &layout), kernel)?;
             backlog::finish_sinks();
             return Ok(Self::new(Node::ready(dtype, storage), layout));
         }
-        let tensor = Self::defer(dtype, layout, inputs, producer)?;
+        let tensor = Self::defer(dtype, layout, inputs.cloned(), producer)?;
         backlog::finish_sinks();
         if (tensor.node.len <= EPILOGUE_LEN && !watch::is_patient()) || !config().fusion {
             tensor.node.force()?;

@@ -21,8 +21,7 @@ impl Tensor {
         let bias = bias.map(|bias| bias.cast(wide)).transpose()?;
         let weight = weight.cast(wide)?;
         let conv = conv.keeping(Some(weight.node.kept.get_or_init(Default::default).clone()));
-        let inputs = [self.cast(wide)?, weight].into_iter().chain(bias);
-        Self::produce(wide, layout, inputs, Pass::Forward.of(conv))?.cast(dtype)
+        Self::produce(wide, layout, [self.cast(wide)?, weight].iter().chain(&bias), Pass::Forward.of(conv))?.cast(dtype)
     }
 
     /// The gradient of the input of [`conv`](Self::conv).
@@ -31,7 +30,7 @@ impl Tensor {
         let dtype = output_grad.float_dtype([&weight])?;
         output_grad.check_gradient_of(conv.output_shape())?;
         let inputs = [output_grad.cast(dtype.compute())?, weight.cast(dtype.compute())?];
-        Self::produce(dtype.compute(), Layout::channels_last(x_shape)?, inputs, Pass::InputGradient.of(conv))?
+        Self::produce(dtype.compute(), Layout::channels_last(x_shape)?, inputs.iter(), Pass::InputGradient.of(conv))?
             .cast(dtype)
     }
 

@@ -91,7 +91,7 @@ impl Tensor {
         let layout = product_layout(self.layout(), right.layout())?;
         let packed = [&self, &right].map(Self::packed_form);
         if packed.iter().all(Option::is_none) {
-            return Self::produce(dtype, layout, [self, right].into_iter().chain(bias), Operation::Product);
+            return Self::produce(dtype, layout, [&self, &right].into_iter().chain(&bias), Operation::Product);
         }
         let (mut inputs, mut sides) = (Vec::new(), [None, None]);
         for ((operand, packed), side) in [self, right].into_iter().zip(packed).zip(&mut sides) {
@@ -103,7 +103,7 @@ impl Tensor {
                 None => inputs.push(operand),
             }
         }
-        Self::produce(dtype, layout, inputs.into_iter().chain(bias), PackedProduct(sides))
+        Self::produce(dtype, layout, inputs.iter().chain(&bias), PackedProduct(sides))
     }
 }
 

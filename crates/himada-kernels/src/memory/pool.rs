@@ -1,27 +1,19 @@
-//! Pooled, cache-line-aligned buffers, for tensors and for kernels' scratch space alike.
-//!
-//! Touching fresh memory costs a page fault every 4 KiB, many times what filling it does, so freed
-//! buffers wait here for the next request. A buffer's bytes are always initialized, but hold
-//! whatever its last user left.
+//! The buffers that wait to be reused, by size class, and the limits on how many do.
 //!
 //! A buffer may come back while [queued](crate::queue) launches have yet to use it. Until they have, it is lent
 //! only to later launches, so running ahead takes no more memory than running in step.
 
 use std::collections::VecDeque;
-use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
-use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::LazyLock;
 
-use bytemuck::Pod;
 use parking_lot::Mutex;
 
 use crate::queue::line::{Ticket, is_done};
 use crate::{Error, Result};
 
 /// A cache line, and the widest vector.
-const ALIGNMENT: usize = 64;
+pub(super) const ALIGNMENT: usize = 64;
 /// Size classes between one power of two and the next: at most an eighth of a buffer is waste.
 const CLASSES_PER_DOUBLING: usize = 8;
 /// The classes, from its own up, that a request may be served from. With twice as many, long-lived gradients sit in
@@ -34,7 +26,7 @@ const IDLE_ALLOWANCE: usize = 8 << 20;
 
 /// The index and the capacity of the smallest size class that holds `bytes`.
 #[inline]
-fn size_class(bytes: usize) -> (usize, usize) {
+pub(super) fn size_class(bytes: usize) -> (usize, usize) {
     let last_line = bytes.saturating_sub(1) / ALIGNMENT;
     let shift = (last_line / CLASSES_PER_DOUBLING).checked_ilog2().unwrap_or(0) as usize;
     let steps = last_line >> shift;
@@ -42,9 +34,9 @@ fn size_class(bytes: usize) -> (usize, usize) {
 }
 
 /// One allocation from the system, with room to align it. It is no `Box`, as a queued launch may be writing it.
-struct Allocation {
-    bytes: NonNull<[u8]>,
-    class: usize,
+pub(super) struct Allocation {
+    pub bytes: NonNull<[u8]>,
+    pub class: usize,
 }
 
 // SAFETY: it owns its bytes, as a `Box` would.
@@ -86,7 +78,7 @@ fn advise_huge_pages(_: &mut [u8]) {}
 /// What the pool holds and has done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PoolStats {
-    /// Bytes in buffers that are in use.
+    /// Bytes in buffers that are in use, or among the few small ones that each thread keeps at hand.
     pub live_bytes: usize,
     /// The most that `live_bytes` has been since the last [`trim`].
     pub peak_bytes: usize,
@@ -104,20 +96,26 @@ struct Idle {
     ticket: Ticket,
 }
 
-struct Pool {
+pub(super) struct Pool {
     /// By size class, oldest first.
     idle: Vec<VecDeque<Idle>>,
     clock: u64,
     stats: PoolStats,
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool {
+pub(super) static POOL: Mutex<Pool> = Mutex::new(Pool {
     idle: Vec::new(),
     clock: 0,
     stats: PoolStats { live_bytes: 0, peak_bytes: 0, idle_bytes: 0, system_bytes: 0 },
 });
 
 impl Pool {
+    /// A buffer of `class`, which has this capacity, and its ticket, which `will_do`.
+    #[inline(never)]
+    pub fn take(&mut self, class: usize, capacity: usize, will_do: impl Fn(Ticket) -> bool) -> Result<(Allocation, Ticket)> {
+        self.reuse(class, will_do).map_or_else(|| Ok((self.grow(class, capacity)?, 0)), Ok)
+    }
+
     /// The most recently used buffer (the likeliest to be in cache) of the nearest class, among those whose ticket `will_do`.
     #[inline]
     fn reuse(&mut self, class: usize, will_do: impl Fn(Ticket) -> bool) -> Option<(Allocation, Ticket)> {
@@ -147,8 +145,7 @@ impl Pool {
         self.stats.peak_bytes = self.stats.peak_bytes.max(self.stats.live_bytes);
     }
 
-    #[inline]
-    fn release(&mut self, allocation: Allocation, ticket: Ticket) {
+    pub fn release(&mut self, allocation: Allocation, ticket: Ticket) {
         self.stats.live_bytes -= allocation.bytes.len();
         self.stats.idle_bytes += allocation.bytes.len();
         if self.idle.len() <= allocation.class {
@@ -187,6 +184,7 @@ pub fn stats() -> PoolStats {
 /// Returns every idle buffer to the system.
 pub fn trim() {
     crate::queue::drain();
+    super::nearby::flush();
     let mut pool = POOL.lock();
     pool.evict_down_to(0);
     pool.stats.peak_bytes = pool.stats.live_bytes;
@@ -195,97 +193,6 @@ pub fn trim() {
 /// Frees what the queue had kept above the cap on idle memory.
 pub(crate) fn enforce_cap() {
     POOL.lock().evict_down_to(*IDLE_CAP);
-}
-
-/// A slice of `T` on loan from the pool, aligned to 64 bytes.
-pub struct Buffer<T = u8> {
-    allocation: ManuallyDrop<Allocation>,
-    len: usize,
-    element: PhantomData<T>,
-}
-
-impl<T: Pod> Buffer<T> {
-    /// A buffer of `len` elements with arbitrary values.
-    pub fn new(len: usize) -> Result<Self> {
-        Self::borrow(len, is_done).map(|(buffer, _)| buffer)
-    }
-
-    /// [`new`](Self::new), with the ticket of the last launch that uses the buffer.
-    ///
-    /// # Safety
-    /// Until that is done, only later launches may touch it, and it must be [released after](Self::release_after) it.
-    pub(crate) unsafe fn after_queue(len: usize) -> Result<(Self, Ticket)> {
-        Self::borrow(len, |_| true)
-    }
-
-    #[inline]
-    fn borrow(len: usize, will_do: impl Fn(Ticket) -> bool) -> Result<(Self, Ticket)> {
-        let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| isize::try_from(bytes).is_ok());
-        let (class, capacity) = size_class(bytes.ok_or_else(|| Error::TooLarge(vec![len]))?);
-        let mut pool = POOL.lock();
-        let (allocation, ticket) = match pool.reuse(class, will_do) {
-            Some(found) => found,
-            None => (pool.grow(class, capacity)?, 0),
-        };
-        Ok((Self { allocation: ManuallyDrop::new(allocation), len, element: PhantomData }, ticket))
-    }
-
-    /// Where the elements start.
-    #[inline]
-    pub(crate) fn address(&self) -> NonNull<T> {
-        const { assert!(align_of::<T>() <= ALIGNMENT) };
-        let start = self.allocation.bytes.cast::<u8>();
-        // SAFETY: an allocation has this much room to spare.
-        unsafe { start.add(start.addr().get().wrapping_neg() % ALIGNMENT) }.cast()
-    }
-
-    /// Gives the buffer back while the launches up to `ticket` may still use it.
-    #[inline]
-    pub(crate) fn release_after(self, ticket: Ticket) {
-        // SAFETY: the buffer is not dropped, so its allocation is taken only here.
-        let allocation = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).allocation) };
-        POOL.lock().release(allocation, ticket);
-    }
-
-    /// A buffer of `len` zeros.
-    pub fn zeroed(len: usize) -> Result<Self> {
-        let mut buffer = Self::new(len)?;
-        bytemuck::fill_zeroes(&mut buffer);
-        Ok(buffer)
-    }
-
-    /// Working space for a kernel that is already under way, whose size is bounded by the cache sizes.
-    ///
-    /// # Panics
-    /// If the system has no memory left.
-    pub fn scratch(len: usize) -> Self {
-        Self::new(len).unwrap_or_else(|error| panic!("{error}"))
-    }
-}
-
-impl<T: Pod> Deref for Buffer<T> {
-    type Target = [T];
-
-    #[inline]
-    fn deref(&self) -> &[T] {
-        // SAFETY: the elements are aligned, within the allocation and initialized, and any bits are a `T`.
-        unsafe { std::slice::from_raw_parts(self.address().as_ptr(), self.len) }
-    }
-}
-
-impl<T: Pod> DerefMut for Buffer<T> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as in `deref`.
-        unsafe { std::slice::from_raw_parts_mut(self.address().as_ptr(), self.len) }
-    }
-}
-
-impl<T> Drop for Buffer<T> {
-    fn drop(&mut self) {
-        // SAFETY: nothing uses the buffer after this.
-        POOL.lock().release(unsafe { ManuallyDrop::take(&mut self.allocation) }, 0);
-    }
 }
 
 #[cfg(test)]
@@ -301,19 +208,5 @@ mod tests {
             assert!((class, capacity) == last || (class == last.0 + 1 && capacity > last.1));
             last = (class, capacity);
         }
-    }
-
-    #[test]
-    fn buffers_are_aligned_to_cache_lines() {
-        for len in [0, 1, 17, 5000] {
-            let buffer = Buffer::<f32>::new(len).unwrap();
-            assert_eq!((buffer.len(), buffer.as_ptr().addr() % 64), (len, 0));
-        }
-    }
-
-    #[test]
-    fn an_impossible_size_is_an_error() {
-        assert!(matches!(Buffer::<f32>::new(usize::MAX / 2), Err(Error::TooLarge(_))));
-        assert!(matches!(Buffer::<u8>::new(usize::MAX / 4), Err(Error::OutOfMemory(_))));
     }
 }
