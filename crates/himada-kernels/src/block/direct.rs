@@ -91,15 +91,16 @@ fn apply_in_loops(op: Op, from: DType, to: DType, operands: &[Operand], out: &mu
 /// The machine's formulas need no copy of an operand that is a constant or the output.
 #[inline(always)]
 fn apply_formula(code: Code, operands: &[Operand], out: &mut [f32]) -> Result<()> {
-    let (mut staged, mut sides) = ([None, None], [Side::Output; 2]);
-    for ((operand, staged), side) in operands.iter().zip(&mut staged).zip(&mut sides) {
+    let (len, mut staged) = (out.len(), [None, None]);
+    let single = &mut Single { code, sides: [Side::Output; 2], out };
+    for ((operand, staged), side) in operands.iter().zip(&mut staged).zip(&mut single.sides) {
         match *operand {
             Operand::Output => {}
             Operand::Constant(value) => *side = Side::Constant(f32::from_scalar(value)),
-            Operand::Stored(..) => *side = Side::Elements(cast_slice(operand.block(DType::F32, out.len(), staged)?)),
+            Operand::Stored(..) => *side = Side::Elements(cast_slice(operand.block(DType::F32, len, staged)?)),
         }
     }
-    dispatch(Single { code, sides, out });
+    dispatch(single);
     Ok(())
 }
 

@@ -272,15 +272,16 @@ pub(super) struct Single<'a> {
     pub out: &'a mut [f32],
 }
 
-impl Kernel for Single<'_> {
+// By reference, as copying it just after it was written would stall.
+impl Kernel for &mut Single<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Tier>(self, simd: S) {
         let (len, out) = (self.out.len(), Slot { start: self.out.as_mut_ptr().cast(), advance: !0 });
         let (mut constants, mut slots) = ([simd.splat_f32s(0.0); 2], [out; 2]);
-        for ((side, constant), slot) in self.sides.into_iter().zip(&mut constants).zip(&mut slots) {
-            match side {
+        for ((side, constant), slot) in self.sides.iter().zip(&mut constants).zip(&mut slots) {
+            match *side {
                 Side::Constant(value) => {
                     *constant = simd.splat_f32s(value);
                     *slot = Slot { start: std::ptr::from_mut(constant).cast(), advance: 0 };

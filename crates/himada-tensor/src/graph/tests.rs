@@ -3,7 +3,7 @@
 use himada_core::config;
 
 use crate::BinaryOp::{Add, Div, Mul, Sub};
-use crate::{DType, ReduceOp, Tensor, UnaryOp, sync};
+use crate::{DType, Indexing, ReduceOp, Tensor, UnaryOp, Update, sync};
 
 fn ramp(shape: &[usize]) -> Tensor {
     let values: Vec<f32> = (0..shape.iter().product()).map(|index: usize| (index % 17) as f32).collect();
@@ -129,4 +129,16 @@ fn a_sum_of_products_holds_one_of_them_at_a_time() -> crate::Result<()> {
     assert!(!is_pending(&sum));
     assert_eq!(sum.to_vec::<f32>()?[1], 137.0);
     Ok(())
+}
+
+#[test]
+fn bad_arguments_are_refused_at_the_call_while_kernels_are_queued() -> crate::Result<()> {
+    let busy = || (0..4).try_fold(ramp(&[200, 200]), |x, _| x.matmul(ramp(&[200, 200])));
+    let indices = || Tensor::from_slice(&[0, 200], &[2]);
+    assert!(busy()?.gather(Indexing::Slices(0), indices()?).is_err());
+    assert!(busy()?.scatter(Indexing::Slices(0), indices()?, ramp(&[2, 200]), Update::Add).is_err());
+    assert!(busy()?.assign(|layout| layout.narrow(0, 0, 2), ramp(&[3, 200])).is_err());
+    assert!(Tensor::cat(vec![busy()?, ramp(&[2, 199])], 0).is_err());
+    assert!(busy().and_then(|_| ramp(&[8]).binary(crate::BinaryOp::Xor, ramp(&[8]))).is_err());
+    sync()
 }
