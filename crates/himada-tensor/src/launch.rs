@@ -50,8 +50,11 @@ impl Tensor {
     /// A tensor with the dense `layout`, whose every element `kernel` writes from `inputs`.
     pub(crate) fn launch<K: Kernel>(dtype: DType, layout: Layout, inputs: &[&Self], kernel: K) -> Result<Self> {
         inputs.iter().try_for_each(|input| input.node.force().map(drop))?;
-        let (_watch, mut storage) = (Watch::kernel::<K>(dtype, layout.shape()), Storage::new(layout.len() * dtype.size()));
-        on_views(inputs.iter().copied(), &[], (&mut storage, dtype, &layout), move |inputs, _, out| kernel(inputs, out))?;
+        let (_watch, mut storage) =
+            (Watch::kernel::<K>(dtype, layout.shape()), Storage::new(layout.len() * dtype.size()));
+        on_views(inputs.iter().copied(), &[], (&mut storage, dtype, &layout), move |inputs, _, out| {
+            kernel(inputs, out)
+        })?;
         let tensor = Self::from_storage(storage, dtype, layout);
         recorder::note(|draft| draft.stores(&tensor.node));
         Ok(tensor)

@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::machine::{Code, Instruction};
+use super::code::Code;
+use super::machine::Instruction;
 use super::program::{Definition, Entry};
 use super::{Level, Op, Program, ReduceOp, Source, Value};
 use crate::{DType, Error, Result};

@@ -5,8 +5,9 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::code::Code;
 use super::fold::{self, Task};
-use super::machine::{Code, Side, Single};
+use super::single::{Side, Single};
 use super::{Fold, Op, Pattern, ReduceOp, loops};
 use crate::scratch::Scratch;
 use crate::simd::dispatch;
@@ -111,8 +112,7 @@ pub fn reduce(op: ReduceOp, dtype: DType, fold: Fold, operand: Operand, out: &mu
     if !fold.is_local() || results != fold.results() || results * rows == 0 {
         return Err(Error::Invalid(format!("{fold:?} cannot be reduced at once into {results} elements")));
     }
-    let (mut staged, mut spare) =
-        (None, (columns > 1).then(|| Scratch::new(rows * columns * dtype.size())));
+    let (mut staged, mut spare) = (None, (columns > 1).then(|| Scratch::new(rows * columns * dtype.size())));
     let task = Task::Fold { rows, columns, spare: spare.as_deref_mut().unwrap_or_default() };
     fold::reduce(op, dtype, task, out, operand.block(dtype, results * rows, &mut staged)?);
     Ok(())

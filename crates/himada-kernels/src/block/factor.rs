@@ -166,8 +166,9 @@ impl Program {
         let is_sum = |value: &Value| self.entries[value.index()].level == Level::Reduced;
         let (sums, stored): (SmallVec<[Value; 8]>, SmallVec<[Value; 8]>) =
             outputs.iter().map(|&(value, _)| value).partition(is_sum);
-        let is_computed =
-            |sum: &Value| self.entries[sum.index()].operands().iter().any(|term| !self.entries[term.index()].operands().is_empty());
+        let is_computed = |sum: &Value| {
+            self.entries[sum.index()].operands().iter().any(|term| !self.entries[term.index()].operands().is_empty())
+        };
         if !sums.iter().any(is_computed) || sums.iter().any(|&sum| self.needs_overwritten(sum, sources, &stored)) {
             return Ok(false);
         }

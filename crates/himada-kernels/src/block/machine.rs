@@ -4,120 +4,14 @@
 //! So half of the registers hold one chunk from instruction to instruction, and the whole chain runs
 //! on that chunk before it moves to the next. That spreads the cost of decoding an instruction over enough work.
 
-use super::{BinaryOp, CompareOp, Op, UnaryOp, Value};
-use crate::simd::{F32s, Kernel, Mask, Tier, dispatch, prefetch};
+use super::Value;
+use super::code::{Code, gate, match_formula, truth};
+use crate::simd::{F32s, Kernel, Tier, dispatch, prefetch};
 
 /// The elements in a chunk on the widest tier.
 pub(super) const CHUNK: usize = 256;
 /// The elements in a cache line.
 const LINE: usize = 16;
-
-/// What an instruction does to the accumulator `x`, with the operands `a` and `b`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Code {
-    /// `x = a`
-    Load,
-    /// `a = x`
-    Store,
-    /// `a += x`
-    Accumulate,
-    /// `a -= x`
-    Deduct,
-    Neg,
-    Abs,
-    Sqrt,
-    Square,
-    Double,
-    Add,
-    Sub,
-    /// `x = a - x`
-    SubFrom,
-    Mul,
-    Div,
-    /// `x = a / x`
-    DivInto,
-    Min,
-    Max,
-    /// `x = if x <= 0 { 0 } else { a }`
-    Gate,
-    /// `x = if a <= 0 { 0 } else { x }`
-    GateBy,
-    Equal,
-    NotEqual,
-    Less,
-    LessEqual,
-    Greater,
-    GreaterEqual,
-    /// `x = if x != 0 { a } else { b }`
-    Select,
-    /// Asks for this half of a later chunk of `a`, whose elements have this size.
-    Fetch {
-        half: u8,
-        size: u8,
-    },
-}
-
-impl Code {
-    /// The instruction for `op`, if there is one. `swapped` puts the accumulator on the right of a binary op.
-    #[inline]
-    pub(super) fn of(op: Op, swapped: bool) -> Option<Self> {
-        Some(match op {
-            Op::Unary(UnaryOp::Neg) => Self::Neg,
-            Op::Unary(UnaryOp::Abs) => Self::Abs,
-            Op::Unary(UnaryOp::Sqrt) => Self::Sqrt,
-            Op::Binary(BinaryOp::Add) => Self::Add,
-            Op::Binary(BinaryOp::Sub) if swapped => Self::SubFrom,
-            Op::Binary(BinaryOp::Sub) => Self::Sub,
-            Op::Binary(BinaryOp::Mul) => Self::Mul,
-            Op::Binary(BinaryOp::Div) if swapped => Self::DivInto,
-            Op::Binary(BinaryOp::Div) => Self::Div,
-            Op::Binary(BinaryOp::Min) => Self::Min,
-            Op::Binary(BinaryOp::Max) => Self::Max,
-            Op::Binary(BinaryOp::Gate) if swapped => Self::GateBy,
-            Op::Binary(BinaryOp::Gate) => Self::Gate,
-            Op::Compare(op) => match if swapped { op.mirrored() } else { op } {
-                CompareOp::Equal => Self::Equal,
-                CompareOp::NotEqual => Self::NotEqual,
-                CompareOp::Less => Self::Less,
-                CompareOp::LessEqual => Self::LessEqual,
-                CompareOp::Greater => Self::Greater,
-                CompareOp::GreaterEqual => Self::GreaterEqual,
-            },
-            Op::Select => Self::Select,
-            _ => return None,
-        })
-    }
-}
-
-/// A `match` that gives `$update!` the formula of each arithmetic code, and has the arms `$others` too.
-macro_rules! match_formula {
-    ($code:expr, $update:ident, { $($others:tt)* }) => {
-        match $code {
-            Code::Neg => $update!(|x| -x),
-            Code::Abs => $update!(|x| x.abs()),
-            Code::Sqrt => $update!(|x| x.sqrt()),
-            Code::Square => $update!(|x| x * x),
-            Code::Double => $update!(|x| x + x),
-            Code::Add => $update!(|x, a| x + a),
-            Code::Sub => $update!(|x, a| x - a),
-            Code::SubFrom => $update!(|x, a| a - x),
-            Code::Mul => $update!(|x, a| x * a),
-            Code::Div => $update!(|x, a| x / a),
-            Code::DivInto => $update!(|x, a| a / x),
-            Code::Min => $update!(|x, a| x.minimum(a)),
-            Code::Max => $update!(|x, a| x.maximum(a)),
-            Code::Gate => $update!(|x, a| gate(x, a)),
-            Code::GateBy => $update!(|x, a| gate(a, x)),
-            Code::Equal => $update!(|x, a| truth(x.equal(a))),
-            Code::NotEqual => $update!(|x, a| F32s::splat(x.0, 1.0) - truth(x.equal(a))),
-            Code::Less => $update!(|x, a| truth(x.less(a))),
-            Code::LessEqual => $update!(|x, a| truth(x.less_equal(a))),
-            Code::Greater => $update!(|x, a| truth(a.less(x))),
-            Code::GreaterEqual => $update!(|x, a| truth(a.less_equal(x))),
-            $($others)*
-        }
-    };
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Instruction {
@@ -136,7 +30,7 @@ pub(super) struct Slot {
 
 /// `N` vectors at one position of the block, of which only `len` elements exist.
 #[derive(Clone, Copy)]
-struct Cursor<S, const N: usize> {
+pub(super) struct Cursor<S, const N: usize> {
     simd: S,
     position: usize,
     len: usize,
@@ -145,6 +39,12 @@ struct Cursor<S, const N: usize> {
 }
 
 impl<S: Tier, const N: usize> Cursor<S, N> {
+    /// A cursor that fetches nothing.
+    #[inline(always)]
+    pub fn at(simd: S, position: usize, len: usize) -> Self {
+        Self { simd, position, len, ahead: 0 }
+    }
+
     #[inline(always)]
     fn is_partial(self) -> bool {
         N == 1 && self.len < S::F32_LANES
@@ -158,7 +58,7 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
     /// # Safety
     /// `slot` must be readable at this position.
     #[inline(always)]
-    unsafe fn load(self, slot: Slot, vector: usize) -> F32s<S> {
+    pub unsafe fn load(self, slot: Slot, vector: usize) -> F32s<S> {
         let address = self.address(slot);
         // SAFETY: only the `len` elements that exist are read.
         F32s(self.simd, unsafe {
@@ -173,7 +73,7 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
     /// # Safety
     /// `slot` must be writable at this position.
     #[inline(always)]
-    unsafe fn store(self, slot: Slot, vector: usize, value: F32s<S>) {
+    pub unsafe fn store(self, slot: Slot, vector: usize, value: F32s<S>) {
         let address = self.address(slot);
         // SAFETY: only the `len` elements that exist are written.
         unsafe {
@@ -242,76 +142,6 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
                 });
             }
         }
-    }
-}
-
-#[inline(always)]
-fn truth<S: Tier>(mask: Mask<S>) -> F32s<S> {
-    mask.select(F32s::splat(mask.0, 1.0), F32s::splat(mask.0, 0.0))
-}
-
-#[inline(always)]
-fn gate<S: Tier>(x: F32s<S>, value: F32s<S>) -> F32s<S> {
-    let zero = F32s::splat(x.0, 0.0);
-    x.less_equal(zero).select(zero, value)
-}
-
-/// An operand of a [`Single`] op.
-#[derive(Clone, Copy)]
-pub(super) enum Side<'a> {
-    Constant(f32),
-    Elements(&'a [f32]),
-    Output,
-}
-
-/// One arithmetic instruction on whole slices, which is too short a program to be worth decoding for each chunk.
-pub(super) struct Single<'a> {
-    pub code: Code,
-    /// The accumulator, and the operand if there is one.
-    pub sides: [Side<'a>; 2],
-    pub out: &'a mut [f32],
-}
-
-// By reference, as copying it just after it was written would stall.
-impl Kernel for &mut Single<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<S: Tier>(self, simd: S) {
-        let (len, out) = (self.out.len(), Slot { start: self.out.as_mut_ptr().cast(), advance: !0 });
-        let (mut constants, mut slots) = ([simd.splat_f32s(0.0); 2], [out; 2]);
-        for ((side, constant), slot) in self.sides.iter().zip(&mut constants).zip(&mut slots) {
-            match *side {
-                Side::Constant(value) => {
-                    *constant = simd.splat_f32s(value);
-                    *slot = Slot { start: std::ptr::from_mut(constant).cast(), advance: 0 };
-                }
-                Side::Elements(elements) => slot.start = elements[..len].as_ptr().cast_mut().cast(),
-                Side::Output => {}
-            }
-        }
-        let whole = len - len % S::F32_LANES;
-        let at = |position, len| Cursor::<S, 1> { simd, position, len, ahead: 0 };
-        macro_rules! update {
-            (|$x:ident| $formula:expr) => {
-                update!(|$x, _| $formula)
-            };
-            (|$x:ident, $a:pat_param| $formula:expr) => {{
-                // SAFETY: each slot has `len` elements or one vector, only `out` is written, and the cursor knows
-                // where they end.
-                let step = std::convert::identity(#[inline(always)] |cursor: Cursor<S, 1>| unsafe {
-                    let ($x, $a) = (cursor.load(slots[0], 0), cursor.load(slots[1], 0));
-                    cursor.store(out, 0, $formula);
-                });
-                for vector in 0..whole / S::F32_LANES {
-                    step(at(vector * S::F32_LANES, S::F32_LANES));
-                }
-                if whole < len {
-                    step(at(whole, len - whole));
-                }
-            }};
-        }
-        match_formula!(self.code, update, { other => unreachable!("{other:?} is no arithmetic") })
     }
 }
 

@@ -23,6 +23,7 @@
 //! ```
 
 mod cast;
+mod code;
 mod compile;
 pub mod direct;
 mod factor;
@@ -40,6 +41,7 @@ mod pattern;
 mod program;
 mod rows;
 mod run;
+mod single;
 
 pub(crate) use cast::cast;
 pub use fold::Fold;

@@ -24,7 +24,10 @@ thread_local! {
 impl Nearby {
     fn flush(&mut self) {
         let mut pool = POOL.lock();
-        self.classes.iter_mut().flat_map(|class| class.drain(..)).for_each(|(allocation, ticket)| pool.release(allocation, ticket));
+        self.classes
+            .iter_mut()
+            .flat_map(|class| class.drain(..))
+            .for_each(|(allocation, ticket)| pool.release(allocation, ticket));
         self.bytes = 0;
     }
 }
@@ -68,5 +71,5 @@ pub(super) fn put(allocation: Allocation, ticket: Ticket) {
 
 /// Gives this thread's buffers to the pool.
 pub(super) fn flush() {
-    with(|nearby| Some(nearby.flush()));
+    NEARBY.try_with(|nearby| nearby.borrow_mut().flush()).ok();
 }

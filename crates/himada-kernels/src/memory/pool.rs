@@ -112,7 +112,12 @@ pub(super) static POOL: Mutex<Pool> = Mutex::new(Pool {
 impl Pool {
     /// A buffer of `class`, which has this capacity, and its ticket, which `will_do`.
     #[inline(never)]
-    pub fn take(&mut self, class: usize, capacity: usize, will_do: impl Fn(Ticket) -> bool) -> Result<(Allocation, Ticket)> {
+    pub fn take(
+        &mut self,
+        class: usize,
+        capacity: usize,
+        will_do: impl Fn(Ticket) -> bool,
+    ) -> Result<(Allocation, Ticket)> {
         self.reuse(class, will_do).map_or_else(|| Ok((self.grow(class, capacity)?, 0)), Ok)
     }
 

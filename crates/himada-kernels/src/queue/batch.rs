@@ -9,8 +9,8 @@ use std::ptr::NonNull;
 use bumpalo::Bump;
 use smallvec::SmallVec;
 
-use super::{Kernel, failure};
 use super::line::Ticket;
+use super::{Kernel, failure};
 use crate::{Error, Result};
 
 /// A batch is handed over once it has this many launches, or once they touch this many bytes: some 5 µs of work,
@@ -83,7 +83,13 @@ impl Batch {
     /// # Safety
     /// The kernel must be the one that was last [kept](Self::keep).
     #[inline]
-    pub unsafe fn push(&mut self, kernel: NonNull<dyn Kernel>, inputs: usize, count: usize, region: impl FnMut(usize) -> Region) {
+    pub unsafe fn push(
+        &mut self,
+        kernel: NonNull<dyn Kernel>,
+        inputs: usize,
+        count: usize,
+        region: impl FnMut(usize) -> Region,
+    ) {
         let regions = self.arena.alloc_slice_fill_with(count, region);
         self.arena_bytes += size_of_val(regions);
         self.touched_bytes = regions.iter().fold(self.touched_bytes, |bytes, region| bytes.saturating_add(region.len));

@@ -97,7 +97,11 @@ where
 #[inline(always)]
 pub fn is_immediate<'a>(mut storages: impl Iterator<Item = &'a Storage>) -> bool {
     // Arithmetic on known constants stays here, where the caller may want to look at them.
-    if is_in_use() { storages.all(Storage::is_inline) } else { storages.map(Storage::len).sum::<usize>() < STARTING_BYTES }
+    if is_in_use() {
+        storages.all(Storage::is_inline)
+    } else {
+        storages.map(Storage::len).sum::<usize>() < STARTING_BYTES
+    }
 }
 
 /// The way into the queue, if this thread's launch should take it.

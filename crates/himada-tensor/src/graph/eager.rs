@@ -23,7 +23,8 @@ pub(super) fn is_short(len: usize, expression: &Expression) -> bool {
         Expression::Reduce(_, fold, _) => len * fold.rows,
         Expression::Produce(_) => return false,
     };
-    positions <= EAGER_LEN && expression.operands().iter().filter_map(Operand::node).all(|node| node.storage().is_some())
+    positions <= EAGER_LEN
+        && expression.operands().iter().filter_map(Operand::node).all(|node| node.storage().is_some())
 }
 
 /// Where a launch finds an operand.

@@ -114,7 +114,8 @@ fn produce(node: &Arc<Node>) {
 /// Beside long sums, a scaled value is left pending and what it scales counts as held, so that the pass can
 /// leave the scaling out of its sums too.
 fn held(members: &[Member], inputs: &[Input], is_accumulating: bool) -> SmallVec<[bool; 32]> {
-    let mut held: SmallVec<_> = members.iter().map(|member| Arc::strong_count(&member.node) > member.readers + 1).collect();
+    let mut held: SmallVec<_> =
+        members.iter().map(|member| Arc::strong_count(&member.node) > member.readers + 1).collect();
     for (index, member) in members.iter().enumerate().rev().filter(|_| is_accumulating) {
         let is_large = |link: &&Link| !matches!(**link, Link::Input(input) if inputs[input].node.len < member.node.len);
         let mut large = member.links.iter().filter(is_large);
@@ -127,7 +128,12 @@ fn held(members: &[Member], inputs: &[Input], is_accumulating: bool) -> SmallVec
 
 /// Claims the `wanted` members and the others that are worth storing, and lets go of the rest.
 /// Afterwards, an input that only this pass still needs has no other reference.
-fn claim_outputs(members: Vec<Member>, inputs: &[Input], wanted: &[usize], is_accumulating: bool) -> SmallVec<[Output; 4]> {
+fn claim_outputs(
+    members: Vec<Member>,
+    inputs: &[Input],
+    wanted: &[usize],
+    is_accumulating: bool,
+) -> SmallVec<[Output; 4]> {
     let is_held = held(&members, inputs, is_accumulating);
     let mut recomputation = SmallVec::<[(Needs, usize); 32]>::new();
     let mut stored = SmallVec::<[usize; 4]>::new();
@@ -224,7 +230,8 @@ fn run_pass(program: Program, inputs: SmallVec<[Input; 8]>, outputs: &[Output]) 
     let values: SmallVec<[Value; 4]> = outputs.iter().map(|output| output.value).collect();
     launch(&stored, &mut results.iter_mut().collect::<SmallVec<[_; 4]>>(), move |mut stored, outputs| {
         let mut next = || Source::Bytes(stored.split_off_first().expect("each input has a source"));
-        let sources: SmallVec<[Source; 8]> = heirs.iter().map(|heir| heir.map_or_else(&mut next, Source::Output)).collect();
+        let sources: SmallVec<[Source; 8]> =
+            heirs.iter().map(|heir| heir.map_or_else(&mut next, Source::Output)).collect();
         let targets = values.iter().zip(outputs).map(|(&value, bytes)| (value, &mut **bytes));
         program.run(&sources, &mut targets.collect::<SmallVec<[_; 4]>>())
     })?;

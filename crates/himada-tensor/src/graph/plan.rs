@@ -95,7 +95,16 @@ impl Plan {
             _ => return Ok(None),
         };
         let is_scaling = matches!(*expression, Some(Expression::Map(Op::Binary(Mul | Div) | Op::Unary(Neg), _)));
-        self.members.push(Member { node: node.clone(), value, level, readers: 0, links, cost, is_scaling, spread: None });
+        self.members.push(Member {
+            node: node.clone(),
+            value,
+            level,
+            readers: 0,
+            links,
+            cost,
+            is_scaling,
+            spread: None,
+        });
         Ok(Some(self.members.len() - 1))
     }
 

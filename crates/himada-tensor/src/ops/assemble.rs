@@ -26,7 +26,11 @@ impl Tensor {
         let part = region(self.layout().clone())?;
         part.check_bounds(self.node.len)?;
         if part.shape() != value.shape() {
-            return Err(Error::shapes(value.shape(), part.shape(), "a value has the shape of the part that it replaces"));
+            return Err(Error::shapes(
+                value.shape(),
+                part.shape(),
+                "a value has the shape of the part that it replaces",
+            ));
         }
         if !part.is_injective() {
             return Err(Error::Overlap);
@@ -64,9 +68,8 @@ impl Tensor {
         };
 
         let first_size = parts[0].shape()[axis];
-        let grows = parts[0].len() >= GROWING_LEN
-            && size - first_size <= first_size / GROWTH_STEP
-            && parts[0].is_last();
+        let grows =
+            parts[0].len() >= GROWING_LEN && size - first_size <= first_size / GROWTH_STEP && parts[0].is_last();
         if grows && let Some(layout) = parts[0].extended(axis, size) {
             let grown = Self::new(parts.remove(0).node, layout);
             return grown.update(&parts.iter().collect::<SmallVec<[_; 2]>>(), join(first_size));
@@ -74,7 +77,8 @@ impl Tensor {
         // Room along the innermost axis would cost every later op its long runs.
         shape[axis] = if grows && order.last() != Some(&axis) { size + size / 4 } else { size };
         let has_room = shape[axis] > size;
-        let joined = Self::launch(dtype, Layout::dense(&shape, order)?, &parts.iter().collect::<SmallVec<[_; 2]>>(), join(0))?;
+        let joined =
+            Self::launch(dtype, Layout::dense(&shape, order)?, &parts.iter().collect::<SmallVec<[_; 2]>>(), join(0))?;
         if has_room { joined.edit(|layout| layout.narrow(axis, 0, size)) } else { Ok(joined) }
     }
 

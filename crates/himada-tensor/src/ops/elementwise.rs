@@ -108,7 +108,8 @@ impl Tensor {
     /// `yes` where this tensor and `bound` compare as `op` says, and `no` elsewhere. No mask is made.
     pub(super) fn choose_by(self, op: CompareOp, bound: f64, [yes, no]: [Argument; 2]) -> Result<Self> {
         let dtype = yes.tensor().or(no.tensor()).map_or(self.dtype(), Self::dtype);
-        let truth = Self::compute(Op::Compare(op), self.dtype(), [Argument::Tensor(self), Argument::Scalar(bound.into())])?;
+        let truth =
+            Self::compute(Op::Compare(op), self.dtype(), [Argument::Tensor(self), Argument::Scalar(bound.into())])?;
         Self::compute(Op::Select, dtype, [yes, no, Argument::Tensor(truth)])?.cast(dtype)
     }
 
