@@ -181,7 +181,7 @@ impl Draft {
     #[cold]
     pub fn name(&mut self, path: &str, dtype: DType, shape: &[usize]) {
         let (outside, after) = path.split_once("::<").unwrap_or((path, ""));
-        let after = after.split_once(">::").map_or("", |split| split.1);
+        let after = after.split_once(">::").and_then(|split| split.1.split('<').next()).unwrap_or_default();
         let is_word = |part: &&str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
         let mut words: Vec<_> = outside.split("::").chain(after.split("::")).filter(is_word).collect();
         words.retain(|word| *word != "Tensor");
