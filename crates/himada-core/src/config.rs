@@ -37,11 +37,12 @@ pub enum PowerMode {
 
 impl PowerMode {
     /// How long a worker spins for the next op before it sleeps.
+    #[doc(hidden)] // For `himada-kernels`.
     pub fn linger(self) -> Duration {
         match self {
             Self::Low => Duration::ZERO,
             // It has to outlast the serial stretches of a training step, such as Burn building its
-            // autodiff graph. 50 ms was tried, and made no step faster.
+            // autodiff graph. Even 50 ms makes no step faster.
             Self::Balanced => Duration::from_millis(1),
         }
     }
@@ -190,6 +191,7 @@ impl Config {
     }
 
     /// The most bytes that idle buffers may hold.
+    #[doc(hidden)] // For `himada-kernels`.
     pub fn idle_memory_cap(&self) -> usize {
         // Where the system does not say, assume a small laptop.
         let quarter = HardwareDNA::get().permitted_memory().unwrap_or(4 << 30) / 4;

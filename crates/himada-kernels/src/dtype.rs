@@ -77,12 +77,13 @@ impl fmt::Display for DType {
 }
 
 /// Evaluates `$body` with `$T` as the Rust type that stores `$dtype`.
+#[doc(hidden)] // For the crates above this one.
 #[macro_export]
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::with_element!(@arms $dtype, $T, $body;
-            F64: f64, F32: f32, F16: ::half::f16, BF16: ::half::bf16, I64: i64, I32: i32, I16: i16, I8: i8,
-            U64: u64, U32: u32, U16: u16, U8 | Bool: u8)
+            F64: f64, F32: f32, F16: $crate::half::f16, BF16: $crate::half::bf16,
+            I64: i64, I32: i32, I16: i16, I8: i8, U64: u64, U32: u32, U16: u16, U8 | Bool: u8)
     };
     (@arms $dtype:expr, $T:ident, $body:expr; $($($variant:ident)|+: $type:ty),*) => {
         match $dtype {
@@ -95,13 +96,14 @@ macro_rules! with_element {
 }
 
 /// Evaluates `$body` with `$T` as the unsigned integer as wide as `$dtype`, for code that only moves elements.
-#[macro_export]
 macro_rules! with_width {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::with_element!(@arms $dtype, $T, $body;
             F64 | I64 | U64: u64, F32 | I32 | U32: u32, F16 | BF16 | I16 | U16: u16, I8 | U8 | Bool: u8)
     };
 }
+
+pub(crate) use with_width;
 
 /// One value, wide enough to hold any element exactly.
 #[derive(Clone, Copy, Debug, PartialEq)]

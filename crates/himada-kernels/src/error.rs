@@ -62,6 +62,7 @@ pub enum Error {
 
 impl Error {
     /// [`Error::ShapeMismatch`] from slices.
+    #[doc(hidden)] // For `himada-tensor`.
     pub fn shapes(left: &[usize], right: &[usize], rule: &'static str) -> Self {
         Self::ShapeMismatch { left: left.to_vec(), right: right.to_vec(), rule }
     }

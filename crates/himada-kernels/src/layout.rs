@@ -12,7 +12,7 @@ const INLINE_RANK: usize = 5;
 /// One size, or one axis number, for each axis.
 pub type Dims = SmallVec<[usize; INLINE_RANK]>;
 /// One signed step, in elements, for each axis.
-pub type Strides = SmallVec<[isize; INLINE_RANK]>;
+type Strides = SmallVec<[isize; INLINE_RANK]>;
 
 /// A shape, with the strides and the offset (both in elements) that place it in a slice.
 #[derive(Debug, PartialEq, Eq)]

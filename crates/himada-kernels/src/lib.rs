@@ -11,8 +11,6 @@ mod ctc;
 mod dtype;
 mod error;
 pub mod gemm;
-pub mod index;
-pub mod lanes;
 mod layout;
 pub mod math;
 pub mod memory;
@@ -21,8 +19,6 @@ mod number;
 mod packed;
 pub mod pool;
 pub mod quant;
-pub mod queue;
-pub mod resample;
 mod scratch;
 mod short_dot;
 pub mod simd;
@@ -31,13 +27,29 @@ mod view;
 mod walk;
 mod window;
 
-pub use attention::{Attention, AttentionOptions};
+// Public for `himada-tensor`, whose ops and re-exports are the way to use them.
+#[doc(hidden)]
+pub mod index;
+#[doc(hidden)]
+pub mod lanes;
+#[doc(hidden)]
+pub mod queue;
+#[doc(hidden)]
+pub mod resample;
+#[doc(hidden)]
+pub use {attention::Attention, ctc::Ctc, short_dot::short_dot, walk::merge_axes};
+
+// For `with_element!`, so that its callers need no dependency of their own.
+#[doc(hidden)]
+pub use half;
+
+pub use attention::AttentionOptions;
 pub use copy::{concat, copy};
-pub use ctc::Ctc;
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, Result};
 pub use gemm::{Epilogue, dot, matmul};
-pub use layout::{Dims, Layout, Strides};
-pub use short_dot::short_dot;
+pub use layout::{Dims, Layout};
 pub use view::{AnyView, AnyViewMut, View, ViewMut};
-pub use walk::{Axes, Axis, Offsets, merge_axes};
+
+use dtype::with_width;
+use walk::{Axes, Axis, Offsets};

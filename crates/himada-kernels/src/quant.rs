@@ -132,6 +132,7 @@ impl<'a> Quantized<'a> {
     }
 
     /// [`dequantize`](Self::dequantize) to the aligned bytes of a float `dtype`.
+    #[doc(hidden)] // For `himada-tensor`.
     pub fn dequantize_as(&self, dtype: DType, start: usize, out: &mut [u8]) {
         const RUN: usize = 256;
         if dtype == DType::F32 {
@@ -146,6 +147,7 @@ impl<'a> Quantized<'a> {
 
     /// Fills `out`, of shape `[indices.., columns]` and a float dtype, with the rows that `indices` picks
     /// from the matrix `table` of these values.
+    #[doc(hidden)] // For `himada-tensor`.
     pub fn gather_rows(&self, table: &Layout, indices: &AnyView, out: AnyViewMut) -> Result<()> {
         let (dtype, order): (_, Dims) = (out.dtype(), (0..out.shape().len()).collect());
         let (&[rows, columns], &[row_stride, step]) = (table.shape(), table.strides()) else {

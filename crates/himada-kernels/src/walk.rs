@@ -41,7 +41,7 @@ pub(crate) fn nest<const N: usize>(axes: &mut Axes<N>, Axis { size, strides }: A
 
 /// The element offsets that a loop nest visits, in order.
 #[derive(Clone, Debug)]
-pub struct Offsets<'a, const N: usize> {
+pub(crate) struct Offsets<'a, const N: usize> {
     axes: &'a [Axis<N>],
     position: SmallVec<[usize; 3]>,
     offsets: [usize; N],

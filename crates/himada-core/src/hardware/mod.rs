@@ -41,11 +41,13 @@ pub struct Caches {
 
 impl Caches {
     /// The level 1 bytes that kernels block for: the probed size, or the smallest in common use.
+    #[doc(hidden)] // For `himada-kernels`.
     pub fn l1d_or_typical(&self) -> usize {
         self.l1d.map_or(32 << 10, |cache| cache.bytes)
     }
 
     /// The level 2 bytes that kernels block for: one core's share of the probed size, or a common small one.
+    #[doc(hidden)] // For `himada-kernels`.
     pub fn l2_or_typical(&self) -> usize {
         self.l2.map_or(512 << 10, |cache| cache.bytes / cache.shared_by.unwrap_or(1).max(1))
     }

@@ -39,7 +39,7 @@ pub struct Attention<'a> {
     pub options: AttentionOptions,
 }
 
-/// The settings of [`Attention`].
+/// The settings of attention.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct AttentionOptions {
     /// The factor of the scores. The default is `1 / sqrt(depth)`.

@@ -35,6 +35,7 @@ mod patches;
 mod winograd;
 
 pub use algorithm::Algorithm;
+#[doc(hidden)] // For `himada-tensor`, which knows when a weight changes.
 pub use kept::KeptWeight;
 pub use options::ConvOptions;
 
@@ -117,6 +118,7 @@ impl Convolution {
 
     /// Lets calls keep the form that they make of their weight in `place`, within the memory mode's cap.
     /// Every call that shares the place must be given a view of the same, unchanged elements.
+    #[doc(hidden)] // For `himada-tensor`.
     pub fn keeping(self, place: Option<Arc<KeptWeight>>) -> Self {
         Self { kept: place, ..self }
     }
@@ -184,6 +186,7 @@ impl Convolution {
     }
 
     /// Checks the shape of a bias, or of its gradient.
+    #[doc(hidden)] // For `himada-tensor`.
     pub fn check_bias(&self, shape: &[usize]) -> Result<()> {
         match shape == &self.output[1..2] {
             true => Ok(()),

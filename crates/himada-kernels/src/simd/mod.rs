@@ -132,7 +132,7 @@ pub fn dispatch_on<K: Kernel>(isa: Isa, kernel: K) -> K::Output {
 /// Runs `kernel` in a function of its own that has the instructions of the tier `simd`. A kernel can
 /// call this to keep a hot loop's registers apart from those of the code around it.
 #[inline(always)]
-pub fn outline<S: Tier, K: Kernel>(simd: S, kernel: K) -> K::Output {
+pub(crate) fn outline<S: Tier, K: Kernel>(simd: S, kernel: K) -> K::Output {
     struct Call<S, K>(S, K);
 
     impl<S: Tier, K: Kernel> pulp::WithSimd for Call<S, K> {
@@ -165,7 +165,7 @@ fn unavailable(isa: Isa) -> ! {
 /// Runs plain loops with the configured tier's instructions, for the compiler to vectorize.
 /// The closure must be marked `#[inline(always)]`.
 #[inline]
-pub fn vectorized<R>(loops: impl FnOnce() -> R) -> R {
+pub(crate) fn vectorized<R>(loops: impl FnOnce() -> R) -> R {
     vectorized_on(config().isa, loops)
 }
 
