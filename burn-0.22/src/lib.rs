@@ -30,5 +30,5 @@ mod tensor;
 mod version;
 
 pub use backend::{HimadaBackend, HimadaBackend as Flex, HimadaDevice, HimadaDevice as FlexDevice};
-pub use himada_core::{Config, ConfigError, HardwareDNA, Isa, MemoryMode, PowerMode, config};
+pub use himada_core::{Config, ConfigError, HardwareDNA, Isa, MemoryMode, PowerMode, Precision, config};
 pub use tensor::{HimadaQuantizedTensor, HimadaTensor};

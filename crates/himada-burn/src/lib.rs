@@ -37,7 +37,7 @@ mod version;
 mod vision;
 
 pub use backend::{HimadaBackend, HimadaDevice};
-pub use himada_core::{Config, ConfigError, HardwareDNA, Isa, MemoryMode, Peak, PowerMode, config};
+pub use himada_core::{Config, ConfigError, HardwareDNA, Isa, MemoryMode, Peak, PowerMode, Precision, config};
 pub use himada_tensor::profile::{Launch, Profile, Row, profile};
 pub use himada_tensor::{Capabilities, tune};
 pub use tensor::{HimadaQuantizedTensor, HimadaTensor};
