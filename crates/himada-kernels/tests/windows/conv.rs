@@ -1,3 +1,5 @@
+//! The three passes of a convolution, by every algorithm.
+
 use std::hash::{DefaultHasher, Hasher};
 
 use himada_kernels::conv::{Algorithm, ConvOptions, Convolution};
@@ -227,8 +229,9 @@ fn large_layers_match_plain_loops() {
     large_cases().iter().for_each(|case| case.check::<f32>(&mut StdRng::seed_from_u64(4)));
 }
 
+/// The test of every tier compares the digest among processes.
 #[test]
-fn rounded_results() {
+fn large_layers_are_finite_and_print_a_digest() {
     let (rng, mut digest) = (&mut StdRng::seed_from_u64(5), DefaultHasher::new());
     for case in large_cases() {
         let operands = case.operands::<f32>(rng);

@@ -84,5 +84,5 @@ fn assert_close(found: &[f64], expected: &[f64], tolerance: f64, case: &dyn std:
 
 #[test]
 fn every_tier_passes_and_gives_the_same_bits_with_any_thread_count() {
-    tiers::rerun_on_every_tier("rounded_results");
+    tiers::rerun_on_every_tier("print_a_digest");
 }

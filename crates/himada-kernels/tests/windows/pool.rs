@@ -1,3 +1,5 @@
+//! Max and average pooling and their gradients, over sliding and adaptive windows.
+
 use himada_kernels::pool::{PoolOptions, Pooling};
 use himada_kernels::{DType, Element, Error, Layout};
 use rand::prelude::*;

@@ -1,10 +1,13 @@
 //! The ops that have kernels of their own, on arbitrary views, against plain loops in f64.
 
 mod assemble;
+#[path = "../common/mod.rs"]
+mod common;
 mod index;
 mod lanes;
 #[path = "../../../himada-kernels/tests/common/mod.rs"]
 mod layouts;
+mod matmul;
 mod resample;
 mod sequence;
 mod sums;

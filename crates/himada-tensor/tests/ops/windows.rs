@@ -2,11 +2,7 @@
 
 use himada_tensor::{BinaryOp, ConvOptions, DType, Error, Layout, PoolOptions, Result, Tensor};
 
-/// Small whole numbers.
-fn ramp(shape: &[usize]) -> Result<Tensor> {
-    let values: Vec<f32> = (0..shape.iter().product()).map(|index: usize| (index * 7 % 5) as f32 - 2.0).collect();
-    Tensor::from_slice(&values, shape)
-}
+use crate::common::ramp;
 
 fn same_padding() -> ConvOptions {
     ConvOptions::new(&[1, 1], &[1, 1], &[1, 1], 1)
@@ -14,7 +10,7 @@ fn same_padding() -> ConvOptions {
 
 #[test]
 fn images_come_out_channels_last_and_a_weight_gradient_in_the_weights_order() -> Result<()> {
-    let (x, weight, options) = (ramp(&[2, 3, 5, 4])?, ramp(&[6, 3, 3, 3])?.arrange([2, 3, 1, 0])?, same_padding());
+    let (x, weight, options) = (ramp(&[2, 3, 5, 4]), ramp(&[6, 3, 3, 3]).arrange([2, 3, 1, 0])?, same_padding());
     let y = x.clone().conv(weight.clone(), None, &options)?;
     assert_eq!(*y.layout(), Layout::channels_last(&[2, 6, 5, 4])?);
     let x_grad = Tensor::conv_x_backward(x.shape(), weight.clone(), y.clone(), &options)?;
@@ -25,7 +21,7 @@ fn images_come_out_channels_last_and_a_weight_gradient_in_the_weights_order() ->
 
 #[test]
 fn ops_that_follow_a_convolution_see_its_finished_output() -> Result<()> {
-    let conv = || ramp(&[2, 16, 33, 31])?.conv(ramp(&[24, 16, 3, 3])?, Some(ramp(&[24])?), &same_padding());
+    let conv = || ramp(&[2, 16, 33, 31]).conv(ramp(&[24, 16, 3, 3]), Some(ramp(&[24])), &same_padding());
     let expected: Vec<f32> = conv()?.to_vec::<f32>()?.iter().map(|value| (value * 0.5).max(0.0)).collect();
     assert_eq!(conv()?.binary_scalar(BinaryOp::Mul, 0.5f32)?.relu()?.to_vec::<f32>()?, expected);
     Ok(())
@@ -68,11 +64,11 @@ fn the_gradient_of_max_pooling_takes_indices_of_any_integer_type() -> Result<()>
 
 #[test]
 fn a_convolution_is_refused_at_the_call() -> Result<()> {
-    let (x, weight, options) = (ramp(&[8, 3, 40, 40])?, ramp(&[6, 3, 3, 3])?, same_padding());
+    let (x, weight, options) = (ramp(&[8, 3, 40, 40]), ramp(&[6, 3, 3, 3]), same_padding());
     let refusal = |weight: &Tensor, bias| x.clone().conv(weight.clone(), bias, &options).err();
-    assert!(matches!(refusal(&weight, Some(ramp(&[5])?)), Some(Error::ShapeMismatch { .. })));
+    assert!(matches!(refusal(&weight, Some(ramp(&[5]))), Some(Error::ShapeMismatch { .. })));
     assert_eq!(refusal(&weight.clone().cast(DType::F64)?, None), Some(Error::DTypeMismatch(DType::F32, DType::F64)));
-    let refusal = Tensor::conv_x_backward(x.shape(), weight, ramp(&[8, 6, 39, 40])?, &options).err();
+    let refusal = Tensor::conv_x_backward(x.shape(), weight, ramp(&[8, 6, 39, 40]), &options).err();
     assert!(matches!(refusal, Some(Error::ShapeMismatch { .. })));
     Ok(())
 }
@@ -81,18 +77,18 @@ fn a_convolution_is_refused_at_the_call() -> Result<()> {
 fn a_weight_that_is_used_again_gives_the_same_bits_until_it_changes() -> Result<()> {
     // Winograd with many tiles and with few, and the direct method.
     for (side, channels, stride) in [(40, 16, 1), (7, 80, 1), (40, 16, 2)] {
-        let (x, options) = (ramp(&[1, channels, side, side])?, ConvOptions::new(&[stride; 2], &[1, 1], &[1, 1], 1));
+        let (x, options) = (ramp(&[1, channels, side, side]), ConvOptions::new(&[stride; 2], &[1, 1], &[1, 1], 1));
         let conv = |weight: &Tensor| x.clone().conv(weight.clone(), None, &options)?.to_vec::<f32>();
         let fresh = || ramp(&[channels, channels, 3, 3]);
-        let (mut weight, first) = (fresh()?, conv(&fresh()?)?);
+        let (mut weight, first) = (fresh(), conv(&fresh())?);
         for _ in 0..3 {
             assert_eq!(conv(&weight)?, first);
         }
 
         let swapped = |weight: Tensor| weight.edit(|layout| layout.swap(2, 3));
-        assert_eq!(conv(&swapped(weight.clone())?)?, conv(&swapped(fresh()?)?)?);
+        assert_eq!(conv(&swapped(weight.clone())?)?, conv(&swapped(fresh())?)?);
         (0..2).try_for_each(|_| conv(&weight).map(drop))?;
-        himada_kernels::copy(&fresh()?.binary_scalar(BinaryOp::Mul, 2)?.view()?, weight.view_mut()?)?;
+        himada_kernels::copy(&fresh().binary_scalar(BinaryOp::Mul, 2)?.view()?, weight.view_mut()?)?;
         assert_eq!(conv(&weight)?, first.iter().map(|value| 2.0 * value).collect::<Vec<_>>());
     }
     Ok(())

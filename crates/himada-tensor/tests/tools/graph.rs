@@ -1,12 +1,15 @@
+//! Graphs that are composed without Burn: their results, their schedules and their pictures.
+
 use himada_tensor::{BinaryOp, DType, Error, Graph, ReduceOp, Result, UnaryOp};
 
-use crate::{fuse, kernels, ramp, values};
+use crate::common::ramp;
+use crate::{fuse, kernels};
 
 #[test]
 fn dot_clamp_and_reduce_are_one_pass_at_any_size() -> Result<()> {
     fuse();
     for (rows, len) in [(1, 5), (3, 1), (40, 33), (4096, 3), (9000, 4), (2, 20_000)] {
-        let (matrix, vector) = (values(rows * len), values(len));
+        let (matrix, vector) = (ramp(&[rows, len]).to_vec::<f32>()?, ramp(&[len]).to_vec::<f32>()?);
         let dot = |row: &[f32]| row.iter().zip(&vector).map(|(a, b)| a * b).sum::<f32>().clamp(-4.0, 6.0);
         let dots: Vec<_> = matrix.chunks(len).map(dot).collect();
         for (op, name, expected) in [

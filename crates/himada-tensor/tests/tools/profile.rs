@@ -1,3 +1,5 @@
+//! What the profiler records, and how it shows it.
+
 use std::sync::Mutex;
 
 use himada_core::Peak;
@@ -5,7 +7,8 @@ use himada_tensor::profile::profile;
 use himada_tensor::{BinaryOp, ConvOptions, DType, Indexing, ReduceOp, Result, Tensor};
 use tracing::span::{Attributes, Id, Record};
 
-use crate::{fuse, kernels, ramp};
+use crate::common::ramp;
+use crate::{fuse, kernels};
 
 fn layer() -> Result<Tensor> {
     ramp(&[100, 30]).matmul(ramp(&[30, 50]))?.relu()

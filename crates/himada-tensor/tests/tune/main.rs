@@ -1,3 +1,5 @@
 //! Measured dispatch.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod restarted;

@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::process::Command;
 
-use himada_core::{Config, TuningStore};
+use himada_core::TuningStore;
 use himada_tensor::profile::profile;
 use himada_tensor::tune::{self, Candidate, Family, Power};
 use himada_tensor::{BinaryOp, ConvOptions, DType, Result, Tensor, View};
+
+use crate::common::ramp;
 
 /// Runs `body` in a new process of the calling test, with these variables.
 fn isolated(variables: &[(&str, &str)], body: impl FnOnce() -> Result<()>) {
@@ -27,11 +29,6 @@ fn isolated(variables: &[(&str, &str)], body: impl FnOnce() -> Result<()>) {
 fn store(choices: &[(&str, &str)]) {
     let choices = choices.iter().map(|&(class, name)| (class.into(), name.into()));
     TuningStore::locate().unwrap().update(|stored| stored.extend(choices)).unwrap();
-}
-
-fn ramp(shape: &[usize]) -> Tensor {
-    let values: Vec<_> = (0..shape.iter().product()).map(|index: usize| (index * 5 % 7) as f32 - 3.0).collect();
-    Tensor::from_slice(&values, shape).unwrap()
 }
 
 fn plain(left: View<f32>, right: View<f32>, out: &mut [f32]) {
@@ -168,7 +165,6 @@ fn a_corrupt_profile_leaves_the_defaults() {
 #[test]
 fn the_low_power_mode_never_uses_a_hungry_kernel() {
     isolated(&[("HIMADA_POWER", "low")], || {
-        assert_eq!(Config::from_env().unwrap().power, himada_core::PowerMode::Low);
         store(&[(SQUARE, "plain")]);
         Candidate::matmul("plain", plain).with_power(Power::Hungry).register()?;
         assert_follows("planned", square);

@@ -12,7 +12,7 @@ use crate::array::{Num, broadcast, resized};
 use crate::draw::{BOOL, Domain, Draw};
 use crate::program::{Arg, Id, Step};
 
-/// Mostly above the 2,048 elements up to which ops run at once, and the 4,096 from which products wait.
+/// Mostly above the 4,096 elements up to which ops and products run at once.
 pub const BUDGETS: &[usize] = &[70, 4200, 6000, 600, 8300, 4200, 17_000];
 
 #[derive(Clone, Copy, PartialEq)]

@@ -2,11 +2,7 @@
 
 use himada_tensor::{DType, Error, Result, Tensor};
 
-/// Small whole numbers, whose products are exact.
-fn counting(shape: &[usize]) -> Tensor {
-    let values: Vec<f32> = (0..shape.iter().product()).map(|index: usize| (index * index % 7) as f32 - 3.0).collect();
-    Tensor::from_slice(&values, shape).unwrap()
-}
+use crate::common::ramp;
 
 fn swapped(tensor: Tensor, a: usize, b: usize) -> Tensor {
     tensor.edit(|layout| layout.swap(a, b)).unwrap()
@@ -22,8 +18,8 @@ fn reference(left: &Tensor, right: &Tensor) -> Vec<f32> {
 
 #[test]
 fn a_linear_layer_and_its_gradients_fold_the_leading_axes() -> Result<()> {
-    let (x, weight, bias) = (swapped(counting(&[5, 3, 4]), 0, 1), counting(&[4, 6]), counting(&[6]));
-    let (grad, rows) = (counting(&[3, 5, 6]), x.clone().reshape(&[15, 4])?);
+    let (x, weight, bias) = (swapped(ramp(&[5, 3, 4]), 0, 1), ramp(&[4, 6]), ramp(&[6]));
+    let (grad, rows) = (ramp(&[3, 5, 6]), x.clone().reshape(&[15, 4])?);
     let grad_rows = grad.clone().reshape(&[15, 6])?;
 
     let y = x.clone().linear(weight.clone(), Some(bias.clone()))?;
@@ -38,13 +34,13 @@ fn a_linear_layer_and_its_gradients_fold_the_leading_axes() -> Result<()> {
         (weight_grad.shape(), weight_grad.to_vec()?),
         (weight.shape(), reference(&swapped(rows, 0, 1), &grad_rows))
     );
-    assert_eq!(counting(&[4]).linear(weight, None)?.shape(), [6]);
+    assert_eq!(ramp(&[4]).linear(weight, None)?.shape(), [6]);
     Ok(())
 }
 
 #[test]
 fn products_of_attention_heads_can_be_joined_without_a_copy() -> Result<()> {
-    let (heads, scores) = (swapped(counting(&[2, 40, 3, 16]), 1, 2), counting(&[2, 3, 40, 40]));
+    let (heads, scores) = (swapped(ramp(&[2, 40, 3, 16]), 1, 2), ramp(&[2, 3, 40, 40]));
     let transposed = swapped(heads.clone(), 2, 3);
     for (left, right, order) in
         [(&scores, &heads, [0, 2, 1, 3]), (&transposed, &scores, [0, 3, 1, 2]), (&heads, &transposed, [0, 1, 2, 3])]
@@ -59,22 +55,22 @@ fn products_of_attention_heads_can_be_joined_without_a_copy() -> Result<()> {
 
 #[test]
 fn an_empty_depth_gives_zeros() -> Result<()> {
-    assert_eq!(counting(&[2, 0]).matmul(counting(&[0, 3]))?.to_vec::<f32>()?, [0.0; 6]);
+    assert_eq!(ramp(&[2, 0]).matmul(ramp(&[0, 3]))?.to_vec::<f32>()?, [0.0; 6]);
     Ok(())
 }
 
 #[test]
 fn bad_operands_are_refused_at_the_call() -> Result<()> {
     for refused in [
-        counting(&[200, 3]).matmul(counting(&[4, 200])),
-        counting(&[2, 3]).linear(counting(&[4, 5]), None),
-        counting(&[200, 3]).linear(counting(&[3, 200]), Some(counting(&[4]))),
-        Tensor::linear_weight_backward(counting(&[2, 3, 4]), counting(&[3, 2, 4])),
+        ramp(&[200, 3]).matmul(ramp(&[4, 200])),
+        ramp(&[2, 3]).linear(ramp(&[4, 5]), None),
+        ramp(&[200, 3]).linear(ramp(&[3, 200]), Some(ramp(&[4]))),
+        Tensor::linear_weight_backward(ramp(&[2, 3, 4]), ramp(&[3, 2, 4])),
     ] {
         assert!(matches!(refused, Err(Error::ShapeMismatch { .. })), "{refused:?}");
     }
     let (ones, truths) = (Tensor::full(&[200, 200], 1, DType::I32)?, Tensor::full(&[200, 200], true, DType::Bool)?);
-    assert_eq!(counting(&[200, 200]).matmul(ones).unwrap_err(), Error::DTypeMismatch(DType::F32, DType::I32));
+    assert_eq!(ramp(&[200, 200]).matmul(ones).unwrap_err(), Error::DTypeMismatch(DType::F32, DType::I32));
     assert_eq!(truths.clone().matmul(truths).unwrap_err(), Error::Unsupported(DType::Bool));
     Ok(())
 }
