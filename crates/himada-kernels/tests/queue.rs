@@ -3,8 +3,10 @@
 #[path = "common/gate.rs"]
 mod gate;
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use gate::{LARGE, close_gate, filled, incremented, turn};
 use himada_kernels::memory::{self, Buffer};
@@ -39,7 +41,7 @@ fn a_change_waits_for_the_launches_that_read_the_old_bytes() {
     let result = incremented(&input);
     thread::scope(|scope| {
         scope.spawn(|| input.write().unwrap().fill(9));
-        thread::sleep(std::time::Duration::from_millis(20));
+        thread::sleep(Duration::from_millis(20));
         drop(gate);
     });
     assert_all(&result, 2);
@@ -54,6 +56,48 @@ fn running_ahead_reuses_buffers() {
     assert!(memory::stats().system_bytes - before <= 3 * LARGE as u64);
     drop(gate);
     assert_all(&last, 100);
+}
+
+#[test]
+fn fresh_inputs_do_not_pile_up_behind_slow_kernels() {
+    let _turn = turn();
+    for adopts in [false, true] {
+        let (alive, mut most) = (Arc::new(()), 0);
+        memory::trim();
+        for _ in 0..100 {
+            let input = if adopts {
+                Storage::adopt(Box::new(Counted(vec![0; 4 * LARGE], alive.clone())))
+            } else {
+                filled(4 * LARGE, 0)
+            };
+            let slow = |_: &[&[u8]], _: &mut [&mut [u8]]| {
+                thread::sleep(Duration::from_millis(5));
+                Ok(())
+            };
+            launch(&[&input], &mut [], slow).unwrap();
+            most = most.max(memory::stats().idle_bytes + 4 * LARGE * Arc::strong_count(&alive));
+        }
+        queue::sync().unwrap();
+        assert!(most < 100 * LARGE, "{most} bytes were held");
+        assert_eq!(Arc::strong_count(&alive), 1);
+    }
+}
+
+/// Bytes whose handle shows that they are alive.
+struct Counted(Vec<u8>, #[expect(dead_code, reason = "only its count matters")] Arc<()>);
+
+impl Deref for Counted {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for Counted {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
 }
 
 #[test]

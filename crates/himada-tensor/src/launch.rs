@@ -6,7 +6,7 @@ use himada_kernels::queue::{self, Storage};
 use smallvec::SmallVec;
 
 use crate::profile::recorder::{self, Watch};
-use crate::{AnyView, AnyViewMut, DType, Layout, Result, Tensor};
+use crate::{AnyView, AnyViewMut, DType, Error, Layout, Result, Tensor};
 
 /// A kernel that fills or changes one view from others.
 pub(crate) trait Kernel: Fn(&[AnyView], AnyViewMut) -> Result<()> + Send + 'static {}
@@ -33,6 +33,7 @@ pub(crate) fn on_views<'a>(
         }
         return kernel(&views, &[], AnyViewMut::new(out.write()?, dtype, layout.clone())?);
     }
+    check_output(layout, out.len() / dtype.size())?;
     // Layouts are copied: reading one in place would take its reference count from this core's cache.
     let (mut forms, layout) = (SmallVec::<[(DType, Layout); 3]>::new(), layout.clone());
     inputs.for_each(|input| forms.push((input.dtype(), input.layout().clone())));
@@ -44,6 +45,12 @@ pub(crate) fn on_views<'a>(
         }
         kernel(&views, &bytes[forms.len()..], AnyViewMut::new(outputs[0], dtype, layout.clone())?)
     })
+}
+
+/// Refuses now what making the view of an output would refuse later.
+pub(crate) fn check_output(layout: &Layout, len: usize) -> Result<()> {
+    layout.check_bounds(len)?;
+    if layout.is_injective() { Ok(()) } else { Err(Error::Overlap) }
 }
 
 impl Tensor {
@@ -60,13 +67,18 @@ impl Tensor {
         Ok(tensor)
     }
 
-    /// Has `kernel` change the elements, given `inputs`. They are copied first, which changes the layout, if
-    /// anything else can see them.
-    pub(crate) fn update<K: Kernel>(mut self, inputs: &[&Self], kernel: K) -> Result<Self> {
+    /// Has the kernel that `prepare` gives change the elements, from `inputs`. If anything else can see them they
+    /// are copied first, so `prepare` is shown the tensor as it then is.
+    pub(crate) fn update<K: Kernel>(
+        mut self,
+        inputs: &[&Self],
+        prepare: impl FnOnce(&Self) -> Result<K>,
+    ) -> Result<Self> {
         // Computing the inputs first lets go of any hold that they had on this tensor.
         inputs.iter().try_for_each(|input| input.node.force().map(drop))?;
         let _watch = Watch::kernel::<K>(self.dtype(), self.shape());
         self.unshare()?;
+        let kernel = prepare(&self)?;
         on_views(inputs.iter().copied(), &[], self.parts_mut(), move |inputs, _, out| kernel(inputs, out))?;
         Ok(self)
     }

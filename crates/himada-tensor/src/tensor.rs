@@ -172,7 +172,7 @@ impl Tensor {
 
     /// Whether no other handle, and no other position of this one, sees an element's storage.
     pub fn is_unshared(&self) -> bool {
-        Arc::strong_count(&self.node) == 1 && self.layout.is_injective()
+        self.is_last() && self.layout.is_injective()
     }
 
     /// The one value at every position, if that is known without computing anything.

@@ -24,7 +24,7 @@ enum Factor {
     Number(f64),
     Times(Value),
     Over(Value),
-    /// Undoes the lift, once the others have been checked against it.
+    /// One over the lift, which does not count towards the largest factor.
     Lifted,
 }
 
@@ -174,7 +174,9 @@ impl Program {
         }
         let Some(Factored { program, bare, multiples }) = self.factored(&sums, fold)? else { return Ok(false) };
 
-        let place = |output: usize| stored.iter().position(|&value| value == outputs[output].0);
+        // Two outputs may have one value, so each is known by its place among those that are stored.
+        let stored_before = |output: usize| outputs[..output].iter().filter(|(value, _)| !is_sum(value)).count();
+        let place = |output: usize| (!is_sum(&outputs[output].0)).then(|| stored_before(output));
         let renumbered = sources.iter().map(|&source| match source {
             Source::Output(output) => place(output).map(Source::Output),
             Source::Bytes(_) => Some(source),

@@ -70,8 +70,7 @@ impl Program {
                 return Err(Error::shapes(&[len], &[found], "an output has one element for each of its value's"));
             }
         }
-        let f = self.run_factored(sources, outputs)?;
-        if f { Ok(()) } else { self.run_plainly(sources, outputs) }
+        if self.run_factored(sources, outputs)? { Ok(()) } else { self.run_plainly(sources, outputs) }
     }
 
     /// Runs every op as it is written, with sources and outputs that have been checked.

@@ -15,9 +15,9 @@ use bytemuck::Pod;
 
 use crate::queue::line::{Ticket, is_done};
 use crate::{Error, Result};
-pub(crate) use pool::enforce_cap;
 use pool::{ALIGNMENT, Allocation, POOL, size_class};
 pub use pool::{PoolStats, stats, trim};
+pub(crate) use pool::{enforce_cap, wants_drain};
 
 /// A slice of `T` on loan from the pool, aligned to 64 bytes.
 pub struct Buffer<T = u8> {

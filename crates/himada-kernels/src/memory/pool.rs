@@ -6,6 +6,8 @@
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
@@ -23,6 +25,15 @@ const REUSED_CLASSES: usize = 4;
 static IDLE_CAP: LazyLock<usize> = LazyLock::new(|| himada_core::config().idle_memory_cap());
 /// Idle memory that is tolerated whatever the program's size.
 const IDLE_ALLOWANCE: usize = 8 << 20;
+
+/// Whether the pool has outgrown its bound, because queued launches hold buffers that it would have freed or reused.
+static IS_CROWDED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the queue should be emptied for the pool's sake. It says so once.
+#[inline]
+pub(crate) fn wants_drain() -> bool {
+    IS_CROWDED.load(Relaxed) && IS_CROWDED.swap(false, Relaxed)
+}
 
 /// The index and the capacity of the smallest size class that holds `bytes`.
 #[inline]
@@ -168,7 +179,11 @@ impl Pool {
     fn make_room(&mut self, bytes: usize) {
         let live = self.stats.live_bytes.saturating_add(bytes);
         let peak = self.stats.peak_bytes.max(live);
-        self.evict_down_to((peak - live).saturating_add(peak / 2 + IDLE_ALLOWANCE));
+        let room = (peak - live).saturating_add(peak / 2 + IDLE_ALLOWANCE);
+        self.evict_down_to(room);
+        if self.stats.idle_bytes > room {
+            IS_CROWDED.store(true, Relaxed);
+        }
     }
 
     /// Frees the oldest idle buffers, as far as the queue is done with them.
@@ -189,6 +204,7 @@ pub fn stats() -> PoolStats {
 /// Returns every idle buffer to the system.
 pub fn trim() {
     crate::queue::drain();
+    crate::queue::line::tidy();
     super::nearby::flush();
     let mut pool = POOL.lock();
     pool.evict_down_to(0);

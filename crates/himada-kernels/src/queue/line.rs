@@ -13,8 +13,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::batch::Batch;
 use super::{Kernel, Pause, Storage, storage};
-use crate::Result;
 use crate::threads::{Padded, crew};
+use crate::{Result, memory};
 
 /// A launch's place in the queue, counted from one.
 pub(crate) type Ticket = u64;
@@ -60,18 +60,22 @@ impl Line {
 }
 
 impl Intake {
-    /// Puts the open batch in line, and takes back those that are done.
+    /// Puts the open batch in line.
     fn hand_over(&mut self) {
-        let full = (!self.open.is_empty()).then(|| {
-            let mut next = self.spare.pop().unwrap_or_default();
-            next.reopen(self.open.last);
-            std::mem::replace(&mut self.open, next)
-        });
-        let (mut line, known) = (LINE.0.lock(), self.spare.len());
-        if let Some(full) = full {
-            line.waiting.push_back(full);
-            line.advertise();
+        if self.open.is_empty() {
+            return;
         }
+        let mut next = self.spare.pop().unwrap_or_default();
+        next.reopen(self.open.last);
+        let mut line = LINE.0.lock();
+        line.waiting.push_back(std::mem::replace(&mut self.open, next));
+        line.advertise();
+        self.take_back(line);
+    }
+
+    /// Clears the batches that are done, for another use.
+    fn take_back(&mut self, mut line: MutexGuard<Line>) {
+        let known = self.spare.len();
         self.spare.append(&mut line.done);
         drop(line);
         self.spare[known..].iter_mut().for_each(Batch::clear);
@@ -132,7 +136,9 @@ unsafe fn commit(
         intake.hand_over();
         drop(intake);
         crew::wake_first();
-        if !is_done(ticket.saturating_sub(MOST_AHEAD)) {
+        if memory::wants_drain() || storage::release_retired() {
+            wait(ticket);
+        } else if !is_done(ticket.saturating_sub(MOST_AHEAD)) {
             wait(ticket - MOST_AHEAD / 2);
         }
     }
@@ -165,7 +171,6 @@ pub(crate) fn wants_worker() -> bool {
 
 /// The worker's part: runs batches while it is wanted.
 pub(crate) fn work() {
-    let _pause = Pause::at_once();
     while wants_worker() && run_next() {}
 }
 
@@ -179,7 +184,7 @@ pub(super) fn wait(ticket: Ticket) {
 
 #[cold]
 fn work_until(ticket: Ticket) {
-    let pause = Pause::at_once();
+    let pause = Pause::to_serve();
     WAITERS.0.fetch_add(1, Relaxed);
     INTAKE.0.lock().hand_over();
     while !is_done(ticket) {
@@ -192,7 +197,14 @@ fn work_until(ticket: Ticket) {
         crew::wake_first();
     }
     drop(pause);
-    INTAKE.0.lock().hand_over();
+    tidy();
+}
+
+/// Lets go of what was kept for launches that are done.
+pub(crate) fn tidy() {
+    let mut intake = INTAKE.0.lock();
+    intake.take_back(LINE.0.lock());
+    drop(intake);
     storage::release_retired();
-    crate::memory::enforce_cap();
+    memory::enforce_cap();
 }

@@ -60,6 +60,8 @@ enum Pace {
     Queueing,
     /// It runs each at once.
     Paused,
+    /// The same, because it is working for the queue or for the crew.
+    Serving,
 }
 
 thread_local! {
@@ -107,7 +109,7 @@ pub fn is_immediate<'a>(mut storages: impl Iterator<Item = &'a Storage>) -> bool
 /// The way into the queue, if this thread's launch should take it.
 fn admit() -> Option<line::Entrance> {
     let is_ready = match PACE.get() {
-        Pace::Paused => return None,
+        Pace::Paused | Pace::Serving => return None,
         Pace::Reading => false,
         Pace::Launching | Pace::Queueing => *IS_POSSIBLE && !failure::any(),
     };
@@ -130,6 +132,12 @@ pub fn is_in_use() -> bool {
     PACE.get() == Pace::Queueing
 }
 
+/// Whether the kernel that this thread is running may be another thread's.
+#[inline]
+pub fn is_serving() -> bool {
+    PACE.get() == Pace::Serving
+}
+
 /// Waits for this thread's launches, before it takes the workers for something else.
 #[inline]
 pub(crate) fn drain() {
@@ -141,9 +149,13 @@ pub(crate) fn drain() {
 /// Waits for this thread's launches, and gives the first failure among those since the last call.
 #[inline]
 pub fn sync() -> Result<()> {
-    line::wait(LAST.get());
+    let (synced, last) = (SYNCED.replace(LAST.get()), LAST.get());
+    if synced < last {
+        line::wait(last);
+        line::tidy();
+    }
     note_read();
-    failure::check(SYNCED.replace(LAST.get()) + 1..LAST.get() + 1)
+    failure::check(synced + 1..last + 1)
 }
 
 /// While this lives, its thread's launches run at their call.
@@ -154,11 +166,12 @@ impl Pause {
     /// Starts the pause, once the thread's earlier launches are done.
     pub fn start() -> Self {
         drain();
-        Self::at_once()
+        Self(PACE.replace(Pace::Paused), PhantomData)
     }
 
-    fn at_once() -> Self {
-        Self(PACE.replace(Pace::Paused), PhantomData)
+    /// A pause for a thread that runs others' kernels or tasks. Those must never wait for launches of its own.
+    pub(crate) fn to_serve() -> Self {
+        Self(PACE.replace(Pace::Serving), PhantomData)
     }
 }
 

@@ -37,6 +37,7 @@ enum Place {
 pub struct Storage {
     place: Place,
     len: usize,
+    is_pooled: bool,
     written: Ticket,
     /// The last launch that reads or writes them.
     used: AtomicU64,
@@ -46,13 +47,19 @@ impl Storage {
     /// `len` bytes, which have arbitrary values when they are first written.
     #[inline]
     pub fn new(len: usize) -> Self {
-        let place = if len <= size_of::<u64>() { Place::Inline(0) } else { Place::Reserved };
-        Self { place, len, written: 0, used: AtomicU64::new(0) }
+        let is_pooled = len > size_of::<u64>();
+        Self {
+            place: if is_pooled { Place::Reserved } else { Place::Inline(0) },
+            len,
+            is_pooled,
+            written: 0,
+            used: AtomicU64::new(0),
+        }
     }
 
     /// Keeps `bytes` without a copy.
     pub fn adopt(bytes: Box<dyn DerefMut<Target = [u8]> + Send + Sync>) -> Self {
-        Self { len: bytes.len(), place: Place::Adopted(bytes), written: 0, used: AtomicU64::new(0) }
+        Self { len: bytes.len(), place: Place::Adopted(bytes), is_pooled: false, written: 0, used: AtomicU64::new(0) }
     }
 
     /// The number of bytes.
@@ -66,10 +73,10 @@ impl Storage {
         self.len == 0
     }
 
-    /// Whether the bytes are the pool's, and so aligned to a cache line.
+    /// Whether the bytes were the pool's from the start, and so aligned to a cache line. It never changes.
     #[inline]
     pub fn is_pooled(&self) -> bool {
-        matches!(self.place, Place::Pooled(_))
+        self.is_pooled
     }
 
     #[inline]
@@ -182,20 +189,20 @@ impl Drop for Storage {
     fn drop(&mut self) {
         let (used, is_adopted) = (*self.used.get_mut(), matches!(self.place, Place::Adopted(_)));
         self.retire();
-        if is_adopted && used > 0 && release_retired() > MOST_RETIRED {
+        if is_adopted && used > 0 && release_retired() {
             line::wait(used);
         }
     }
 }
 
-/// Drops the adopted bytes that the queue is done with, and counts the rest.
-pub(super) fn release_retired() -> usize {
+/// Drops the adopted bytes that the queue is done with, and returns whether the rest are too many to keep.
+pub(super) fn release_retired() -> bool {
     let mut retired = RETIRED.lock();
     let done: Vec<_> = retired.extract_if(.., |(ticket, _)| line::is_done(*ticket)).collect();
-    let kept = retired.iter().map(|(_, bytes)| bytes.len()).sum();
+    let kept: usize = retired.iter().map(|(_, bytes)| bytes.len()).sum();
     // Their owners' code runs outside the lock.
     drop((retired, done));
-    kept
+    kept > MOST_RETIRED
 }
 
 fn unfilled() -> Error {

@@ -25,7 +25,7 @@ use himada_core::config;
 use parking_lot::{Condvar, Mutex};
 
 use super::Padded;
-use crate::queue::line;
+use crate::queue::{Pause, line};
 
 /// Spins between offers to give the core away, which keep a busy machine fair.
 const SPINS_PER_YIELD: u32 = 64;
@@ -157,7 +157,7 @@ fn wait(done: impl Fn() -> bool, give_up: impl Fn() -> bool) -> bool {
 }
 
 fn linger(thread: usize) {
-    let mailbox = &CREW.mailboxes[thread].0;
+    let (mailbox, _pause) = (&CREW.mailboxes[thread].0, Pause::to_serve());
     let has_batch = || thread == FIRST_WORKER && line::wants_worker();
     loop {
         mailbox.serve(thread);

@@ -32,7 +32,7 @@ pub(crate) const WRITTEN_RUN_BYTES: usize = 2048;
 
 /// How many threads would share work of `cost` cycles.
 #[inline]
-pub fn count_for(cost: usize) -> usize {
+pub(crate) fn count_for(cost: usize) -> usize {
     if cost < PARALLEL_COST { 1 } else { crew::seats().len().min(cost / TASK_COST) }
 }
 
@@ -53,7 +53,7 @@ pub fn run(tasks: usize, cost: usize, task: &(dyn Fn(usize) + Sync)) {
 
 /// Covers `0..items` with ranges and calls `task` for each. The cut depends on the thread count, so
 /// items must be independent.
-pub fn for_ranges(items: usize, cost: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
+pub(crate) fn for_ranges(items: usize, cost: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
     let threads = count_for(cost);
     let rounds = if threads == 1 { 1 } else { (cost / (2 * TASK_COST) / threads).clamp(1, TASKS_PER_THREAD) };
     let tasks = items.min(threads * rounds);
@@ -83,7 +83,7 @@ pub fn for_chunks<T: Send>(
 /// The `index`th of `parts` nearly equal ranges that cover `0..items`. The longer ones are spread evenly, so a
 /// thread's ranges together are the same share of the items however many there are.
 #[inline]
-pub fn share(items: usize, parts: usize, index: usize) -> Range<usize> {
+pub(crate) fn share(items: usize, parts: usize, index: usize) -> Range<usize> {
     let (size, larger) = (items / parts, items % parts);
     let start = |index: usize| index * size + index * larger / parts;
     start(index)..start(index + 1)

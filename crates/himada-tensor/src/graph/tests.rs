@@ -138,6 +138,7 @@ fn bad_arguments_are_refused_at_the_call_while_kernels_are_queued() -> crate::Re
     assert!(busy()?.gather(Indexing::Slices(0), indices()?).is_err());
     assert!(busy()?.scatter(Indexing::Slices(0), indices()?, ramp(&[2, 200]), Update::Add).is_err());
     assert!(busy()?.assign(|layout| layout.narrow(0, 0, 2), ramp(&[3, 200])).is_err());
+    assert!(busy()?.arrange([0]).is_err());
     assert!(Tensor::cat(vec![busy()?, ramp(&[2, 199])], 0).is_err());
     assert!(busy().and_then(|_| ramp(&[8]).binary(crate::BinaryOp::Xor, ramp(&[8]))).is_err());
     sync()

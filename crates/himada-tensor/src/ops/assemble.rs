@@ -4,6 +4,7 @@ use himada_kernels::resample::{image_shape, window_count};
 use himada_kernels::{Dims, concat, copy};
 use smallvec::SmallVec;
 
+use crate::launch::check_output;
 use crate::{AnyView, AnyViewMut, Error, Layout, Result, Tensor};
 
 /// A `cat` that adds at most this fraction to its first tensor looks like a step of a growing cache.
@@ -14,28 +15,26 @@ const GROWING_LEN: usize = 4096;
 impl Tensor {
     /// The tensor with the part that `region` views replaced by `value`, in place if nothing shares it:
     /// `tensor.assign(|layout| layout.slice(0, 1, 3, 2), value)`.
-    pub fn assign(mut self, region: impl Fn(Layout) -> Result<Layout>, value: Self) -> Result<Self> {
+    pub fn assign(self, region: impl Fn(Layout) -> Result<Layout>, value: Self) -> Result<Self> {
         self.common_dtype(&value)?;
-        let whole = Layout::contiguous(self.shape())?;
-        if value.shape() == self.shape() && region(whole.clone())? == whole {
-            return Ok(value);
+        if value.shape().iter().eq(self.shape()) {
+            let whole = Layout::contiguous(self.shape())?;
+            if region(whole.clone())? == whole {
+                return Ok(value);
+            }
         }
-        // Computing the value first lets go of any hold that it had on this tensor.
-        value.node.force()?;
-        self.unshare()?;
-        let part = region(self.layout().clone())?;
-        part.check_bounds(self.node.len)?;
-        if part.shape() != value.shape() {
-            return Err(Error::shapes(
-                value.shape(),
-                part.shape(),
-                "a value has the shape of the part that it replaces",
-            ));
-        }
-        if !part.is_injective() {
-            return Err(Error::Overlap);
-        }
-        self.update(&[&value], move |value, out| copy(&value[0], out.edit(|_| Ok(part.clone()))?))
+        self.update(&[&value], |this| {
+            let part = region(this.layout().clone())?;
+            check_output(&part, this.node.len)?;
+            if !part.shape().iter().eq(value.shape()) {
+                return Err(Error::shapes(
+                    value.shape(),
+                    part.shape(),
+                    "a value has the shape of the part that it replaces",
+                ));
+            }
+            Ok(move |value: &[AnyView], out: AnyViewMut| copy(&value[0], out.edit(|_| Ok(part.clone()))?))
+        })
     }
 
     /// The tensors one after another along `axis`.
@@ -72,7 +71,7 @@ impl Tensor {
             parts[0].len() >= GROWING_LEN && size - first_size <= first_size / GROWTH_STEP && parts[0].is_last();
         if grows && let Some(layout) = parts[0].extended(axis, size) {
             let grown = Self::new(parts.remove(0).node, layout);
-            return grown.update(&parts.iter().collect::<SmallVec<[_; 2]>>(), join(first_size));
+            return grown.update(&parts.iter().collect::<SmallVec<[_; 2]>>(), |_| Ok(join(first_size)));
         }
         // Room along the innermost axis would cost every later op its long runs.
         shape[axis] = if grows && order.last() != Some(&axis) { size + size / 4 } else { size };

@@ -47,7 +47,7 @@ impl Tensor {
         let kernel = move |inputs: &[AnyView], table: AnyViewMut| {
             index::scatter(table, indexing, &inputs[0], &inputs[1], update)
         };
-        table.update(&[&indices, &values], kernel)?.cast(dtype)
+        table.update(&[&indices, &values], |_| Ok(kernel))?.cast(dtype)
     }
 
     /// The gradient of a table of `shape`, given `self`, the gradient of what `indices` gathered from it.

@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use himada_kernels::queue;
 use tracing::field::Empty;
 use tracing::span::EnteredSpan;
 
@@ -246,7 +247,7 @@ fn pop() {
 /// Lets `change` add to the innermost open launch, if the profiler is on.
 #[inline(always)]
 pub(crate) fn note(change: impl FnOnce(&mut Draft)) {
-    if is_on() {
+    if is_on() && !queue::is_serving() {
         RECORDER.with_borrow_mut(|recorder| recorder.open.last_mut().map(|open| change(&mut open.draft)));
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use himada_core::{Choices, TuningStore};
-use himada_kernels::queue::Pause;
+use himada_kernels::queue::{self, Pause};
 use himada_kernels::{View, ViewMut};
 use parking_lot::RwLock;
 
@@ -50,6 +50,8 @@ thread_local! {
 }
 
 fn change<R>(edit: impl FnOnce(&mut Registry) -> R) -> R {
+    // Queued calls were made under the choices so far.
+    let _pause = Pause::start();
     let (is_tuned, mut registry) = (&*IS_TUNED, REGISTRY.write());
     let result = edit(&mut registry);
     registry.resolved.clear();
@@ -113,7 +115,8 @@ pub(super) fn calls_of(step: impl FnOnce()) -> Vec<Case> {
 impl Call<'_> {
     /// Runs the call on the candidate that was chosen for its class, or on the default.
     pub fn dispatch(self) -> Result<()> {
-        let _ = SEEN.try_with(|seen| seen.borrow_mut().as_mut().map(|seen| seen.push(Case::of(&self))));
+        let note = |seen: &mut Vec<Case>| seen.extend((!queue::is_serving()).then(|| Case::of(&self)));
+        let _ = SEEN.try_with(|seen| seen.borrow_mut().as_mut().map(note));
         let call = self.signature();
         let chosen = IS_TUNED.load(Relaxed).then(|| self.choice()).flatten().filter(|chosen| chosen.supports(call));
         recorder::note(|draft| {

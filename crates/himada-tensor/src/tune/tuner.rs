@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use himada_core::{PowerMode, config};
+use himada_kernels::queue::Pause;
 
 use super::case::{Bench, Case};
 use super::race::{Verdict, race};
@@ -59,6 +60,8 @@ impl Tuner {
 
     /// Tunes each class, and tells `progress` about it. The choices are in force when this returns.
     pub fn run(self, mut progress: impl FnMut(&Outcome)) -> Result<Report> {
+        // Timings must have the cores to themselves.
+        let _pause = Pause::start();
         let (mut report, mut candidates) = (Report::default(), dispatch::candidates());
         // Users' kernels are checked on every case first, so that one which is wrong anywhere wins nowhere.
         for case in &self.0 {

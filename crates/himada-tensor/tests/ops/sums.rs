@@ -110,6 +110,16 @@ fn sums_are_right_beside_a_value_that_replaces_their_input() -> Result<()> {
 }
 
 #[test]
+fn equal_values_that_replace_two_inputs_keep_them_apart() -> Result<()> {
+    let (x, y) = (matrix(4096, COLUMNS, |_, _| 2.0)?, matrix(4096, COLUMNS, |_, _| 3.0)?);
+    let (first, second) = (x.clone().binary(Mul, y.clone())?, x.binary(Mul, y)?);
+    let sums = column_sums(first.clone().binary(Add, second.clone())?)?;
+    assert_eq!(sums.to_vec::<f32>()?, [12.0 * 4096.0; COLUMNS]);
+    assert_eq!([first.to_vec::<f32>()?, second.to_vec::<f32>()?], [0; 2].map(|_| vec![6.0; 4096 * COLUMNS]));
+    Ok(())
+}
+
+#[test]
 fn a_scaling_by_infinity_or_zero_meets_each_term() -> Result<()> {
     let signs = matrix(ROWS, COLUMNS, |row, _| if row == 5 { -1.0 } else { 1.0 })?;
     let infinite = matrix(ROWS, COLUMNS, |row, _| if row == 5 { f32::INFINITY } else { 1.0 })?;
