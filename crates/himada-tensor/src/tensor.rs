@@ -9,7 +9,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use himada_kernels::queue::{self, Storage};
-use himada_kernels::{ViewMut, copy, with_element};
+use himada_kernels::{ViewMut, copy, memory, with_element};
 use smallvec::SmallVec;
 
 use crate::graph::Node;
@@ -225,8 +225,7 @@ impl Tensor {
             return Ok(from.data()[self.layout.offset()..][..self.len()].to_vec());
         }
         let from = AnyView::from(from);
-        let mut values =
-            bytemuck::try_zeroed_vec(self.len()).map_err(|()| Error::OutOfMemory(self.len() * size_of::<T>()))?;
+        let mut values = memory::zeroed_vec(self.len())?;
         copy(&from, ViewMut::contiguous(&mut values, self.shape())?.into())?;
         Ok(values)
     }

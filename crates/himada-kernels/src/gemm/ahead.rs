@@ -4,10 +4,7 @@
 //! packing waiting for memory.
 
 use super::matrix::Window;
-use crate::simd::prefetch;
-
-/// The bytes in a cache line, or fewer.
-pub(super) const LINE: usize = 64;
+use crate::simd::{LINE, prefetch};
 
 /// The steps of depth that a tile takes between two batches of requests.
 pub(super) const STRETCH: usize = 32;
@@ -33,8 +30,8 @@ impl Ahead {
     pub fn new(address: *const u8, bits: usize, window: Window) -> Self {
         let window = if window.strides[1] == 1 { window } else { window.transposed() };
         let [runs, len] = if window.strides[0] == window.shape[1] as isize { [1, window.len()] } else { window.shape };
-        let run_bytes = if window.strides[1] == 1 { len * bits / 8 } else { 0 };
         let run_stride = window.strides[0].wrapping_mul(bits as isize) / 8;
+        let run_bytes = if window.strides[1] == 1 { len * bits / 8 } else { 0 };
         let lines = runs * run_bytes.div_ceil(LINE);
         Self { run: address.addr(), run_stride, run_bytes, offset: 0, lines, pace: 0 }
     }

@@ -9,7 +9,7 @@ use super::matrix::{Matrix, MatrixMut, Window, chunks};
 use super::pack::copy;
 use super::thin::{Thin, add_decoded, add_filled};
 use crate::scratch::Scratch;
-use crate::simd::Lane;
+use crate::simd::{LINE, Lane};
 use crate::view::cast_bytes;
 use crate::{AnyView, DType, Layout};
 
@@ -189,7 +189,7 @@ impl<'a, T: Lane> Operand<'a, T> {
             return matrix;
         }
         // An odd number of cache lines spreads the rows over all the sets of a cache.
-        let line = 64 / size_of::<T>();
+        let line = LINE / size_of::<T>();
         let (shape, stride) = (self.shape(), (self.shape()[1].div_ceil(line) | 1) * line);
         scratch.resize(shape[0] * stride);
         self.copy_to(MatrixMut::row_major(scratch, shape, stride));

@@ -5,6 +5,7 @@
 
 mod nearby;
 mod pool;
+mod system;
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -18,6 +19,8 @@ use crate::{Error, Result};
 use pool::{ALIGNMENT, Allocation, POOL, size_class};
 pub use pool::{PoolStats, stats, trim};
 pub(crate) use pool::{enforce_cap, wants_drain};
+#[doc(hidden)]
+pub use system::zeroed_vec;
 
 /// A slice of `T` on loan from the pool, aligned to 64 bytes.
 pub struct Buffer<T = u8> {
@@ -57,7 +60,7 @@ impl<T: Pod> Buffer<T> {
     #[inline]
     pub(crate) fn address(&self) -> NonNull<T> {
         const { assert!(align_of::<T>() <= ALIGNMENT) };
-        let start = self.allocation.bytes.cast::<u8>();
+        let start = self.allocation.bytes.all.cast::<u8>();
         // SAFETY: an allocation has this much room to spare.
         unsafe { start.add(start.addr().get().wrapping_neg() % ALIGNMENT) }.cast()
     }

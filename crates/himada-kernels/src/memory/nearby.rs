@@ -49,14 +49,14 @@ fn with<R>(change: impl FnOnce(&mut Nearby) -> Option<R>) -> Option<R> {
 pub(super) fn take(class: usize, will_do: impl Fn(Ticket) -> bool) -> Option<(Allocation, Ticket)> {
     with(|nearby| {
         let found = nearby.classes.get_mut(class)?.pop_if(|(_, ticket)| will_do(*ticket))?;
-        nearby.bytes -= found.0.bytes.len();
+        nearby.bytes -= found.0.bytes.all.len();
         Some(found)
     })
 }
 
 /// Keeps a buffer at hand if there is room for it, and otherwise gives it to the pool.
 pub(super) fn put(allocation: Allocation, ticket: Ticket) {
-    let (class, len, mut left) = (allocation.class, allocation.bytes.len(), Some(allocation));
+    let (class, len, mut left) = (allocation.class, allocation.bytes.all.len(), Some(allocation));
     with(|nearby| {
         if class < CLASSES && nearby.bytes + len <= MOST_BYTES && config().memory != MemoryMode::Minimal {
             nearby.classes[class].push((left.take()?, ticket));

@@ -4,15 +4,15 @@
 //! only to later launches, so running ahead takes no more memory than running in step.
 
 use std::collections::VecDeque;
-use std::ptr::NonNull;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
+use super::system::Bytes;
+use crate::Result;
 use crate::queue::line::{Ticket, is_done};
-use crate::{Error, Result};
 
 /// A cache line, and the widest vector.
 pub(super) const ALIGNMENT: usize = 64;
@@ -23,6 +23,9 @@ const CLASSES_PER_DOUBLING: usize = 8;
 const REUSED_CLASSES: usize = 4;
 /// Idle buffers never hold more than this.
 static IDLE_CAP: LazyLock<usize> = LazyLock::new(|| himada_core::config().idle_memory_cap());
+/// A buffer of this size shares huge pages with others, once so many bytes are in use that one more page is little.
+const SHARING_BYTES: usize = 64 << 10;
+const SHARING_TOTAL: usize = 4 << 20;
 /// Idle memory that is tolerated whatever the program's size.
 const IDLE_ALLOWANCE: usize = 8 << 20;
 
@@ -44,47 +47,11 @@ pub(super) fn size_class(bytes: usize) -> (usize, usize) {
     (shift * CLASSES_PER_DOUBLING + steps, ((steps + 1) << shift) * ALIGNMENT)
 }
 
-/// One allocation from the system, with room to align it. It is no `Box`, as a queued launch may be writing it.
+/// One allocation from the system, with room to align it.
 pub(super) struct Allocation {
-    pub bytes: NonNull<[u8]>,
+    pub bytes: Bytes,
     pub class: usize,
 }
-
-// SAFETY: it owns its bytes, as a `Box` would.
-unsafe impl Send for Allocation {}
-// SAFETY: as above.
-unsafe impl Sync for Allocation {}
-
-impl Allocation {
-    fn new(class: usize, capacity: usize) -> Result<Self> {
-        // Zeroed pages come from the system untouched; an over-aligned request would be filled by hand.
-        let mut bytes =
-            bytemuck::try_zeroed_slice_box(capacity + ALIGNMENT).map_err(|()| Error::OutOfMemory(capacity))?;
-        advise_huge_pages(&mut bytes);
-        Ok(Self { bytes: Box::leak(bytes).into(), class })
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        // SAFETY: this is the box that `new` leaked, and the pool drops only what the queue is done with.
-        drop(unsafe { Box::from_raw(self.bytes.as_ptr()) });
-    }
-}
-
-#[cfg(target_os = "linux")]
-fn advise_huge_pages(bytes: &mut [u8]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let skip = bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-    if let Some(pages) = bytes.get_mut(skip..).filter(|pages| pages.len() >= HUGE_PAGE) {
-        // SAFETY: the range is memory that we own, and this advice leaves its contents alone.
-        // A system without huge pages refuses it, which is fine.
-        unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len() / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE) };
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn advise_huge_pages(_: &mut [u8]) {}
 
 /// What the pool holds and has done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,7 +107,7 @@ impl Pool {
             last if will_do(last.ticket) => idle.pop_back(),
             _ => idle.remove(idle.iter().rposition(|idle| will_do(idle.ticket))?),
         })?;
-        self.stats.idle_bytes -= allocation.bytes.len();
+        self.stats.idle_bytes -= allocation.bytes.all.len();
         self.lend(&allocation);
         Some((allocation, ticket))
     }
@@ -149,7 +116,8 @@ impl Pool {
     fn grow(&mut self, class: usize, capacity: usize) -> Result<Allocation> {
         // An invalid setting must panic here, and not in a drop.
         LazyLock::force(&IDLE_CAP);
-        let allocation = Allocation::new(class, capacity)?;
+        let is_large = capacity >= SHARING_BYTES && self.stats.live_bytes.saturating_add(capacity) >= SHARING_TOTAL;
+        let allocation = Allocation { bytes: Bytes::new(capacity + ALIGNMENT, is_large)?, class };
         self.make_room(capacity);
         self.stats.system_bytes += capacity as u64;
         self.lend(&allocation);
@@ -157,13 +125,13 @@ impl Pool {
     }
 
     fn lend(&mut self, allocation: &Allocation) {
-        self.stats.live_bytes += allocation.bytes.len();
+        self.stats.live_bytes += allocation.bytes.all.len();
         self.stats.peak_bytes = self.stats.peak_bytes.max(self.stats.live_bytes);
     }
 
     pub fn release(&mut self, allocation: Allocation, ticket: Ticket) {
-        self.stats.live_bytes -= allocation.bytes.len();
-        self.stats.idle_bytes += allocation.bytes.len();
+        self.stats.live_bytes -= allocation.bytes.all.len();
+        self.stats.idle_bytes += allocation.bytes.all.len();
         if self.idle.len() <= allocation.class {
             self.idle.resize_with(allocation.class + 1, VecDeque::new);
         }
@@ -191,7 +159,7 @@ impl Pool {
         while self.stats.idle_bytes > idle_bytes {
             let free = self.idle.iter_mut().filter(|class| class.front().is_some_and(|idle| is_done(idle.ticket)));
             let Some(oldest) = free.min_by_key(|class| class[0].since).and_then(VecDeque::pop_front) else { return };
-            self.stats.idle_bytes -= oldest.allocation.bytes.len();
+            self.stats.idle_bytes -= oldest.allocation.bytes.all.len();
         }
     }
 }

@@ -22,7 +22,7 @@ use crate::profile::recorder::{self, Watch};
 
 /// The most that a node may cost to recompute and stay pending, in the units of `Op::cost`. It
 /// admits a normalization with its division, and not an exponential.
-const RECOMPUTE_COST: usize = 20;
+pub(super) const RECOMPUTE_COST: usize = 20;
 
 /// The large arrays that a node needs, to be recomputed.
 #[derive(Clone, Copy, PartialEq, Eq)]

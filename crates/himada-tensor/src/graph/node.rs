@@ -7,7 +7,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
 use himada_kernels::block::{Fold, Generator, Op, Pattern};
 use himada_kernels::conv::KeptWeight;
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::producer::Production;
-use crate::{DType, Error, ReduceOp, Result, Scalar};
+use crate::{DType, Error, ReduceOp, Result, Scalar, UnaryOp};
 
 #[derive(Clone)]
 pub(crate) enum Operand {
@@ -75,6 +75,8 @@ pub(crate) struct Node {
     pub expression: Mutex<Option<Expression>>,
     /// Where convolutions keep their form of these elements, if they are a weight.
     pub kept: OnceLock<Arc<KeptWeight>>,
+    /// The last costly function of these elements, while something holds it.
+    pub image: Mutex<Option<(UnaryOp, Weak<Node>)>>,
     outcome: Outcome,
 }
 
@@ -102,8 +104,19 @@ impl Node {
 
     #[inline]
     fn blank(dtype: DType, len: usize) -> Self {
-        let (burden, stage, is_cheap, id, expression, kept) = Default::default();
-        Self { dtype, len, burden, stage, is_cheap, id, expression, kept, outcome: Outcome::Awaited(OnceLock::new()) }
+        let (burden, stage, is_cheap, id, expression, kept, image) = Default::default();
+        Self {
+            dtype,
+            len,
+            burden,
+            stage,
+            is_cheap,
+            id,
+            expression,
+            kept,
+            image,
+            outcome: Outcome::Awaited(OnceLock::new()),
+        }
     }
 
     #[inline]
@@ -165,6 +178,7 @@ impl Node {
         }
         let node = Arc::get_mut(node)?;
         node.kept.take();
+        node.image.get_mut().take();
         match &mut node.outcome {
             Outcome::Known(storage) => Some(storage),
             Outcome::Awaited(outcome) => outcome.get_mut()?.as_mut().ok(),

@@ -11,10 +11,11 @@ use himada_kernels::Dims;
 use himada_kernels::block::{Fold, Generator, Op, Pattern};
 use smallvec::SmallVec;
 
+use super::evaluate::RECOMPUTE_COST;
 use super::node::{Burden, Expression, Node, Operand};
 use super::producer::{Producer, Production, produce};
 use super::{backlog, eager, watch};
-use crate::{AnyView, AnyViewMut, DType, Layout, ReduceOp, Result, Scalar, Tensor};
+use crate::{AnyView, AnyViewMut, DType, Layout, ReduceOp, Result, Scalar, Tensor, UnaryOp};
 
 /// The weight of an array that a pending node keeps alive; an op weighs one.
 const ARRAY_WEIGHT: u32 = 4;
@@ -47,6 +48,25 @@ fn record(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>>
     if eager::is_short(len, &expression) && !watch::is_patient() {
         return watch::compute(dtype, len, expression);
     }
+    let Some((op, operand)) = costly_function(&expression) else { return record_pending(dtype, len, expression) };
+    // Autodiff takes an exponential or a sigmoid again for its gradient, although it often holds the first result.
+    let known = operand.image.lock().as_ref().filter(|(own, _)| *own == op).and_then(|(_, image)| image.upgrade());
+    if let Some(image) = known {
+        return Ok(image);
+    }
+    let image = record_pending(dtype, len, expression)?;
+    *operand.image.lock() = Some((op, Arc::downgrade(&image)));
+    Ok(image)
+}
+
+/// The op and the operand, if `expression` is a function of one node that is worth looking for among earlier results.
+fn costly_function(expression: &Expression) -> Option<(UnaryOp, Arc<Node>)> {
+    let Expression::Map(whole @ Op::Unary(op), operands) = expression else { return None };
+    let [Operand::Aligned(node)] = &operands[..] else { return None };
+    (whole.cost(node.dtype) > RECOMPUTE_COST && config().fusion).then(|| (*op, node.clone()))
+}
+
+fn record_pending(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>> {
     let (mut burden, mut stage) = (Burden { weight: 1, depth: 1 }, 0);
     let operands = expression.operands();
     for (index, operand) in operands.iter().enumerate() {

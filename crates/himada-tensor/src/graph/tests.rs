@@ -143,3 +143,19 @@ fn bad_arguments_are_refused_at_the_call_while_kernels_are_queued() -> crate::Re
     assert!(busy().and_then(|_| ramp(&[8]).binary(crate::BinaryOp::Xor, ramp(&[8]))).is_err());
     sync()
 }
+
+#[test]
+fn a_costly_function_is_taken_once_while_neither_side_changes() -> crate::Result<()> {
+    let exp = |x: &Tensor| x.clone().unary(UnaryOp::Exp);
+    let set_first = |x: Tensor| x.assign(|layout| layout.narrow(0, 0, 1), Tensor::full(&[1], -1e3, DType::F32)?);
+    let x = ramp(&[9999]);
+    let first = exp(&x)?;
+    assert_eq!(address(&first) == address(&exp(&x)?), config().fusion);
+    assert_eq!(x.clone().unary(UnaryOp::Sin)?.to_vec::<f32>()?[0], 0.0);
+
+    let changed = set_first(exp(&x)?)?;
+    let held = exp(&x)?;
+    assert_eq!([changed.to_vec::<f32>()?[0], held.to_vec::<f32>()?[0]], [-1e3, 1.0]);
+    assert_eq!(exp(&set_first(x)?)?.to_vec::<f32>()?[0], 0.0);
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! Zeroed memory from the system, in huge pages where it has them.
+//!
+//! A training step walks through far more 4 KiB pages than the TLB holds, and few tensors fill a huge page by
+//! themselves. So on Linux, large buffers are cut one after another from shared mappings, which makes a step up to
+//! 5% faster.
+
+use std::ptr::NonNull;
+
+use crate::{Error, Result};
+
+/// Owned bytes. They are no `Box`, as a queued launch may be writing them while they are moved.
+pub(super) struct Bytes {
+    pub all: NonNull<[u8]>,
+    /// The mapping that they were cut from, unless they are the global allocator's.
+    mapping: Option<pages::Share>,
+}
+
+// SAFETY: it owns its bytes, as a `Box` would.
+unsafe impl Send for Bytes {}
+// SAFETY: as above.
+unsafe impl Sync for Bytes {}
+
+impl Bytes {
+    /// `len` zeros, which share huge pages with others if that `is_worthwhile` and possible.
+    pub fn new(len: usize, is_worthwhile: bool) -> Result<Self> {
+        if is_worthwhile && let Some((all, mapping)) = pages::cut(len) {
+            return Ok(Self { all, mapping: Some(mapping) });
+        }
+        let bytes = bytemuck::try_zeroed_slice_box(len).map_err(|()| Error::OutOfMemory(len))?;
+        Ok(Self { all: Box::leak(bytes).into(), mapping: None })
+    }
+}
+
+impl Drop for Bytes {
+    fn drop(&mut self) {
+        // SAFETY: the bytes came from this mapping or from a leaked box, and nothing uses them any more.
+        unsafe {
+            match &self.mapping {
+                Some(mapping) => pages::release(mapping, self.all),
+                None => drop(Box::from_raw(self.all.as_ptr())),
+            }
+        }
+    }
+}
+
+/// A vector of `len` zeros, for a result that leaves Himada.
+pub fn zeroed_vec<T: bytemuck::Pod>(len: usize) -> Result<Vec<T>> {
+    let mut values =
+        bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory(len.saturating_mul(size_of::<T>())))?;
+    pages::prefer_huge(bytemuck::cast_slice_mut(&mut values));
+    Ok(values)
+}
+
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+#[path = "pages.rs"]
+mod pages;
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+mod pages {
+    use std::ptr::NonNull;
+
+    pub enum Share {}
+
+    pub fn cut(_: usize) -> Option<(NonNull<[u8]>, Share)> {
+        None
+    }
+
+    pub unsafe fn release(share: &Share, _: NonNull<[u8]>) {
+        match *share {}
+    }
+
+    pub fn prefer_huge(_: &mut [u8]) {}
+}
