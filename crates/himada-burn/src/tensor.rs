@@ -137,7 +137,7 @@ impl TensorMetadata for HimadaQuantizedTensor {
 }
 
 impl HimadaTensor {
-    /// Names this tensor in the picture of the [profile](crate::profile) that is being recorded.
+    /// Names this tensor in the picture of the profile that is being recorded.
     pub fn label(&self, text: &str) {
         himada::profile::label(&self.tensor, text);
     }

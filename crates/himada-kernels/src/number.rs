@@ -1,5 +1,7 @@
 //! Scalar arithmetic on the types that kernels compute in, with Himada's rules: integers wrap and NaN propagates.
 
+use std::ops::{Add, Mul};
+
 use crate::Element;
 
 /// An integer, f32 or f64.
@@ -10,12 +12,12 @@ pub(crate) trait Number: Element {
 
     #[inline(always)]
     fn lesser(self, other: Self) -> Self {
-        if other < self || other.partial_cmp(&other).is_none() { other } else { self }
+        if (other < self) | other.partial_cmp(&other).is_none() { other } else { self }
     }
 
     #[inline(always)]
     fn greater(self, other: Self) -> Self {
-        if other > self || other.partial_cmp(&other).is_none() { other } else { self }
+        if (other > self) | other.partial_cmp(&other).is_none() { other } else { self }
     }
 }
 
@@ -35,7 +37,6 @@ macro_rules! numbers {
     )*};
 }
 
-use std::ops::{Add, Mul};
 numbers!(add, mul: f64, f32);
 numbers!(wrapping_add, wrapping_mul: i64, i32, i16, i8, u64, u32, u16, u8);
 

@@ -96,15 +96,12 @@ fn check_width<T>(dtype: DType) {
     assert_eq!(size_of::<T>(), dtype.size(), "a view of {dtype} was read with another element width");
 }
 
-fn check_operand(found: (DType, &[usize]), expected: (DType, &[usize])) -> Result<()> {
+/// Checks that an operand has the dtype and the shape that the other operands imply.
+pub(crate) fn check_operand(found: (DType, &[usize]), expected: (DType, &[usize]), rule: &'static str) -> Result<()> {
     if found.0 != expected.0 {
         return Err(Error::DTypeMismatch(expected.0, found.0));
     }
-    if found.1 == expected.1 {
-        Ok(())
-    } else {
-        Err(Error::shapes(found.1, expected.1, "the other operands imply the second"))
-    }
+    if found.1.iter().eq(expected.1) { Ok(()) } else { Err(Error::shapes(found.1, expected.1, rule)) }
 }
 
 /// A [`View`] whose element type is known at run time.
@@ -150,7 +147,7 @@ impl<'a> AnyView<'a> {
 
     /// Checks that the view has the dtype and the shape that a kernel's other operands imply.
     pub(crate) fn check(&self, dtype: DType, shape: &[usize]) -> Result<()> {
-        check_operand((self.dtype, self.shape()), (dtype, shape))
+        check_operand((self.dtype, self.shape()), (dtype, shape), "the other operands imply the second")
     }
 
     /// The elements' bits as `T`.
@@ -212,7 +209,7 @@ impl<'a> AnyViewMut<'a> {
 
     /// Checks that the view has the dtype and the shape that a kernel's other operands imply.
     pub(crate) fn check(&self, dtype: DType, shape: &[usize]) -> Result<()> {
-        check_operand((self.dtype, self.shape()), (dtype, shape))
+        check_operand((self.dtype, self.shape()), (dtype, shape), "the other operands imply the second")
     }
 
     /// The elements' bits as `T`.

@@ -9,13 +9,13 @@ use crate::{DType, Element, math};
 
 /// The smaller of two values, or NaN if either is.
 #[inline(always)]
-pub(super) fn min<T: Float>(a: T, b: T) -> T {
+fn min<T: Float>(a: T, b: T) -> T {
     if (a < b) | a.is_nan() { a } else { b }
 }
 
 /// The larger of two values, or NaN if either is.
 #[inline(always)]
-pub(super) fn max<T: Float>(a: T, b: T) -> T {
+fn max<T: Float>(a: T, b: T) -> T {
     if (a > b) | a.is_nan() { a } else { b }
 }
 

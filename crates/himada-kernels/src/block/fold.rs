@@ -4,10 +4,11 @@
 //! partial results level by level, so rounding error grows with the logarithm of the length.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use num_traits::{Bounded, WrappingAdd, WrappingMul};
+use num_traits::Bounded;
 
-use super::loops::{over, with_number};
-use super::{ReduceOp, float, rows};
+use super::loops::{by_kind, over};
+use super::{ReduceOp, rows};
+use crate::number::Number;
 use crate::{DType, Element, Scalar};
 
 /// The largest group that is reduced within one block, where later ops can use the result at once.
@@ -53,9 +54,9 @@ impl ReduceOp {
         match self {
             Self::Sum => Scalar::Int(0),
             Self::Prod => Scalar::Int(1),
-            Self::Min => with_number!(dtype, T => float: T::INFINITY.into(), int: <T as Bounded>::max_value().into()),
+            Self::Min => by_kind!(dtype, T => float: T::INFINITY.into(), int: <T as Bounded>::max_value().into()),
             Self::Max => {
-                with_number!(dtype, T => float: T::NEG_INFINITY.into(), int: <T as Bounded>::min_value().into())
+                by_kind!(dtype, T => float: T::NEG_INFINITY.into(), int: <T as Bounded>::min_value().into())
             }
         }
     }
@@ -145,15 +146,10 @@ pub(super) fn reduce(op: ReduceOp, dtype: DType, task: Task, out: &mut [u8], inp
     {
         return rows::reduce(op, len, cast_slice(input), cast_slice_mut(out));
     }
-    with_number!(dtype, T => float: match op {
-        ReduceOp::Sum => run(task, out, input, |a: T, b| a + b),
-        ReduceOp::Prod => run(task, out, input, |a: T, b| a * b),
-        ReduceOp::Min => run(task, out, input, float::min::<T>),
-        ReduceOp::Max => run(task, out, input, float::max::<T>),
-    }, int: match op {
-        ReduceOp::Sum => run(task, out, input, |a: T, b| WrappingAdd::wrapping_add(&a, &b)),
-        ReduceOp::Prod => run(task, out, input, |a: T, b| WrappingMul::wrapping_mul(&a, &b)),
-        ReduceOp::Min => run(task, out, input, <T as Ord>::min),
-        ReduceOp::Max => run(task, out, input, <T as Ord>::max),
+    by_kind!(dtype, T => match op {
+        ReduceOp::Sum => run(task, out, input, T::plus),
+        ReduceOp::Prod => run(task, out, input, T::times),
+        ReduceOp::Min => run(task, out, input, T::lesser),
+        ReduceOp::Max => run(task, out, input, T::greater),
     });
 }

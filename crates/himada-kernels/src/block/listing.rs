@@ -66,6 +66,7 @@ impl super::ReduceOp {
 
 impl Program {
     /// The values, in the order in which they are computed.
+    #[doc(hidden)]
     pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
         (0..).zip(&self.entries).map(|(index, entry)| Line {
             value: Value(index),

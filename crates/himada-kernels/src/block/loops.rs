@@ -9,7 +9,7 @@ use crate::view::cast_bytes;
 use crate::{DType, Element, with_element, with_width};
 
 /// Evaluates `$float` or `$int` with `$T` as the Rust type of `$dtype`, which is not a half type.
-macro_rules! with_number {
+macro_rules! by_kind {
     ($dtype:expr, $T:ident => float: $float:expr, int: $int:expr) => {
         match $dtype {
             DType::F32 => {
@@ -20,26 +20,26 @@ macro_rules! with_number {
                 type $T = f64;
                 $float
             }
-            DType::I64 => with_number!(@as i64, $T, $int),
-            DType::I32 => with_number!(@as i32, $T, $int),
-            DType::I16 => with_number!(@as i16, $T, $int),
-            DType::I8 => with_number!(@as i8, $T, $int),
-            DType::U64 => with_number!(@as u64, $T, $int),
-            DType::U32 => with_number!(@as u32, $T, $int),
-            DType::U16 => with_number!(@as u16, $T, $int),
-            DType::U8 | DType::Bool => with_number!(@as u8, $T, $int),
+            DType::I64 => by_kind!(@as i64, $T, $int),
+            DType::I32 => by_kind!(@as i32, $T, $int),
+            DType::I16 => by_kind!(@as i16, $T, $int),
+            DType::I8 => by_kind!(@as i8, $T, $int),
+            DType::U64 => by_kind!(@as u64, $T, $int),
+            DType::U32 => by_kind!(@as u32, $T, $int),
+            DType::U16 => by_kind!(@as u16, $T, $int),
+            DType::U8 | DType::Bool => by_kind!(@as u8, $T, $int),
             DType::F16 | DType::BF16 => unreachable!("half types compute in f32"),
         }
     };
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_number!($dtype, $T => float: $body, int: $body)
+        by_kind!($dtype, $T => float: $body, int: $body)
     };
     (@as $type:ty, $T:ident, $body:expr) => {{
         type $T = $type;
         $body
     }};
 }
-pub(super) use with_number;
+pub(super) use by_kind;
 
 /// Whether loops over `dtype` are compiled for every tier. The rest get by with the target's
 /// baseline vectors, which keeps two thirds of their loops out of the build.
@@ -118,25 +118,25 @@ pub(super) fn apply(op: Op, from: DType, to: DType, out: &mut [u8], operands: [&
 
     match op {
         Op::Cast => cast::cast(from, to, out, operands[0]),
-        Op::Unary(op) => with_number!(to, T => float: {
+        Op::Unary(op) => by_kind!(to, T => float: {
             let (out, [a, ..]) = typed::<T>(out, operands);
             float::unary(op, out, a);
         }, int: {
             let (out, [a, ..]) = typed::<T>(out, operands);
             integer::unary(op, out, a);
         }),
-        Op::Binary(op) => with_number!(to, T => float: {
+        Op::Binary(op) => by_kind!(to, T => float: {
             let (out, [a, b, _]) = typed::<T>(out, operands);
             float::binary(op, out, a, b);
         }, int: {
             let (out, [a, b, _]) = typed::<T>(out, operands);
             integer::binary(op, out, a, b);
         }),
-        Op::Compare(op) => with_number!(to, T => {
+        Op::Compare(op) => by_kind!(to, T => {
             let (out, [a, b, _]) = typed::<T>(out, operands);
             compare(op, out, a, b);
         }),
-        Op::Select => with_number!(to, T => {
+        Op::Select => by_kind!(to, T => {
             let (out, operands) = typed::<T>(out, operands);
             select(out, operands);
         }),

@@ -25,6 +25,8 @@
 mod cast;
 mod code;
 mod compile;
+// For the graph in `himada-tensor`, as are the other hidden names.
+#[doc(hidden)]
 pub mod direct;
 mod factor;
 mod float;
@@ -45,7 +47,10 @@ mod single;
 
 pub(crate) use cast::cast;
 pub use fold::Fold;
-pub use generate::{Generator, split_key};
+pub use generate::Generator;
+#[doc(hidden)]
+pub use generate::split_key;
+#[doc(hidden)]
 pub use listing::Line;
 pub use op::{BinaryOp, CompareOp, Op, ReduceOp, UnaryOp};
 pub use pattern::Pattern;

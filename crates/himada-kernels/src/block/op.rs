@@ -83,7 +83,7 @@ pub enum CompareOp {
 
 impl CompareOp {
     /// The comparison that gives the same answer with its sides exchanged.
-    pub fn mirrored(self) -> Self {
+    pub(crate) fn mirrored(self) -> Self {
         match self {
             Self::Less => Self::Greater,
             Self::LessEqual => Self::GreaterEqual,

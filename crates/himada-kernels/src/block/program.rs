@@ -76,7 +76,7 @@ impl Program {
     }
 
     /// The number of elements of a value at `level`.
-    pub fn len_at(&self, level: Level) -> usize {
+    pub(super) fn len_at(&self, level: Level) -> usize {
         match level {
             Level::Full => self.len,
             Level::Reduced => self.fold.map_or(0, Fold::results),

@@ -47,7 +47,8 @@ use crate::gemm::Epilogue;
 use crate::number::with_real;
 use crate::packed::Dense;
 use crate::simd::Real;
-use crate::window::{channels_last, check_operand, fill_in_order};
+use crate::view::check_operand;
+use crate::window::{channels_last, fill_in_order};
 use crate::{AnyView, AnyViewMut, DType, Dims, Error, Layout, Result};
 
 /// A checked convolution, or transposed convolution, of operands of fixed shapes.

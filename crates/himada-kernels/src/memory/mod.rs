@@ -84,7 +84,7 @@ impl<T: Pod> Buffer<T> {
     ///
     /// # Panics
     /// If the system has no memory left.
-    pub fn scratch(len: usize) -> Self {
+    pub(crate) fn scratch(len: usize) -> Self {
         Self::new(len).unwrap_or_else(|error| panic!("{error}"))
     }
 }

@@ -20,7 +20,8 @@ mod max;
 use smallvec::{SmallVec, smallvec};
 
 use crate::number::with_real;
-use crate::window::{Line, Slide, Sweep, check_operand, spatial_rank, three_axes};
+use crate::view::check_operand;
+use crate::window::{Line, Slide, Sweep, spatial_rank, three_axes};
 use crate::{AnyView, AnyViewMut, DType, Dims, Error, Layout, Result};
 
 /// A pooling window. Each list has one value for each spatial axis.

@@ -39,9 +39,11 @@ pub use storage::Storage;
 /// than to be computed.
 const STARTING_BYTES: usize = 48 << 10;
 
-/// A queue needs a second thread that may spin, and idle buffers to hand from one kernel to the next.
+/// A queue needs a second thread that may spin, and idle buffers to hand from one kernel to the next. Without
+/// fusion, every op is promised to run at its call.
 static IS_POSSIBLE: LazyLock<bool> = LazyLock::new(|| {
-    config().threads > 1 && !config().power.linger().is_zero() && config().memory != MemoryMode::Minimal
+    let config = config();
+    config.threads > 1 && !config.power.linger().is_zero() && config.memory != MemoryMode::Minimal && config.fusion
 });
 
 /// The bound on [`launch`]'s kernels, under a name.

@@ -85,7 +85,7 @@ impl Storage {
     }
 
     /// The bytes, once they have been written.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self) -> Result<&[u8]> {
         self.wait(self.written)?;
         Ok(match &self.place {
@@ -97,11 +97,11 @@ impl Storage {
     }
 
     /// The bytes, to change, once no queued launch needs them.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self) -> Result<&mut [u8]> {
         self.wait(self.used.load(Relaxed))?;
         if matches!(self.place, Place::Reserved) {
-            self.place = Place::Pooled(Buffer::new(self.len)?);
+            self.take_buffer()?;
         }
         Ok(match &mut self.place {
             Place::Reserved => unreachable!("the storage has just been given a place"),
@@ -111,13 +111,19 @@ impl Storage {
         })
     }
 
+    fn take_buffer(&mut self) -> Result<()> {
+        Buffer::new(self.len).map(|buffer| self.place = Place::Pooled(buffer))
+    }
+
+    /// Waits for the launch with this ticket, if there has been one, and gives the error of the last to write.
     #[inline(always)]
     fn wait(&self, ticket: Ticket) -> Result<()> {
-        if ticket == 0 {
-            return Ok(());
+        fn wait_and_check(ticket: Ticket, written: Ticket) -> Result<()> {
+            line::wait(ticket);
+            failure::check(written..written + 1)
         }
-        line::wait(ticket);
-        failure::check(self.written..self.written + 1)
+
+        if ticket == 0 { Ok(()) } else { wait_and_check(ticket, self.written) }
     }
 
     #[inline]
@@ -205,6 +211,7 @@ pub(super) fn release_retired() -> bool {
     kept > MOST_RETIRED
 }
 
+#[cold]
 fn unfilled() -> Error {
     Error::Invalid("a storage was read before it was written".into())
 }

@@ -11,7 +11,7 @@ mod shared;
 
 use std::ops::Range;
 
-pub use shared::SharedSlice;
+pub(crate) use shared::SharedSlice;
 
 /// Keeps a value on cache lines of its own (two, as x86 prefetches them in pairs).
 #[derive(Default)]
@@ -61,7 +61,7 @@ pub(crate) fn for_ranges(items: usize, cost: usize, task: &(dyn Fn(Range<usize>)
 }
 
 /// Cuts `out` into items of `item_len` elements (the last may be shorter) and calls `task` with ranges
-/// of item indices and their elements. Items must be independent, as for [`for_ranges`].
+/// of item indices and their elements. The cut depends on the thread count, so items must be independent.
 pub fn for_chunks<T: Send>(
     out: &mut [T],
     item_len: usize,

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 /// A mutable slice shared among tasks, for outputs that [`for_chunks`](super::for_chunks) cannot cut.
 #[derive(Debug)]
-pub struct SharedSlice<'a, T> {
+pub(crate) struct SharedSlice<'a, T> {
     start: *mut T,
     len: usize,
     borrow: PhantomData<&'a mut [T]>,

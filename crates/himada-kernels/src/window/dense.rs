@@ -2,19 +2,11 @@
 
 use crate::packed::{Dense, fill_packed};
 use crate::view::cast_bytes_mut;
-use crate::{AnyView, AnyViewMut, DType, Dims, Element, Error, Result};
+use crate::{AnyView, AnyViewMut, Dims, Element, Result};
 
 /// The axes of a `[batch, channels, spatial..]` shape with the channels innermost.
 pub(crate) fn channels_last(rank: usize) -> Dims {
     [0].into_iter().chain(2..rank).chain([1]).collect()
-}
-
-/// Checks that an operand has the dtype and the shape that the other operands imply.
-pub(crate) fn check_operand(found: (DType, &[usize]), expected: (DType, &[usize]), rule: &'static str) -> Result<()> {
-    if found.0 != expected.0 {
-        return Err(Error::DTypeMismatch(found.0, expected.0));
-    }
-    if found.1 == expected.1 { Ok(()) } else { Err(Error::shapes(found.1, expected.1, rule)) }
 }
 
 impl<'a, T: Element> Dense<'a, T> {

@@ -9,7 +9,7 @@ mod slide;
 mod stencil;
 mod sweep;
 
-pub(crate) use dense::{channels_last, check_operand, fill_in_order};
+pub(crate) use dense::{channels_last, fill_in_order};
 pub(crate) use line::Line;
 pub(crate) use slide::{Phase, Slide, spatial_rank, three_axes};
 pub(crate) use stencil::{Stencil, Windows, apply, fitting_tier};

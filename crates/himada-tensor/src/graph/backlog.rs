@@ -132,7 +132,7 @@ pub(super) fn finish_sinks() {
     }
 }
 
-/// Computes every result that this thread has asked for and still holds.
+/// Computes every result that this thread has asked for and still holds, and waits for its queued kernels.
 pub fn sync() -> Result<()> {
     let maps = with_backlog(|backlog| {
         backlog.next_sweep = 0;

@@ -57,7 +57,8 @@ fn apply<const N: usize>(
     out: &mut Storage,
 ) -> Result<()> {
     launch(inputs, &mut [out], move |mut inputs, outputs| {
-        let operands = roles.each_ref().map(|role| role.operand(&mut inputs));
+        let mut operands = [direct::Operand::Output; N];
+        operands.iter_mut().zip(&roles).for_each(|(operand, role)| *operand = role.operand(&mut inputs));
         direct::apply(op, from, to, &operands[..arity.into()], outputs[0])
     })
 }
