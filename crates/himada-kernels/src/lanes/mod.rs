@@ -140,7 +140,7 @@ impl Lanes {
     }
 }
 
-/// The order of `layout`'s axes in memory, but with `axis` innermost: the one in which [`sort`] works.
+/// The order of `layout`'s axes in memory, but with `axis` innermost: the one in which `sort` works.
 pub fn row_order(layout: &Layout, axis: usize) -> Dims {
     layout.natural_order().into_iter().filter(|&other| other != axis).chain([axis]).collect()
 }
