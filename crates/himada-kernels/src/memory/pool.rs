@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use himada_core::{MemoryMode, config};
 use parking_lot::Mutex;
 
 use super::system::Bytes;
@@ -21,8 +22,10 @@ const CLASSES_PER_DOUBLING: usize = 8;
 /// The classes, from its own up, that a request may be served from. With twice as many, long-lived gradients sit in
 /// the buffers of larger activations, and a transformer takes a fifth more memory.
 const REUSED_CLASSES: usize = 4;
+/// The same once the pool is at its bound: up to sixteen times the size.
+const REUSED_WHEN_FULL: usize = 4 * CLASSES_PER_DOUBLING + 1;
 /// Idle buffers never hold more than this.
-static IDLE_CAP: LazyLock<usize> = LazyLock::new(|| himada_core::config().idle_memory_cap());
+static IDLE_CAP: LazyLock<usize> = LazyLock::new(|| config().idle_memory_cap());
 /// A buffer of this size shares huge pages with others, once so many bytes are in use that one more page is little.
 const SHARING_BYTES: usize = 64 << 10;
 const SHARING_TOTAL: usize = 4 << 20;
@@ -96,13 +99,24 @@ impl Pool {
         capacity: usize,
         will_do: impl Fn(Ticket) -> bool,
     ) -> Result<(Allocation, Ticket)> {
-        self.reuse(class, will_do).map_or_else(|| Ok((self.grow(class, capacity)?, 0)), Ok)
+        if let Some(found) = self.reuse(class, REUSED_CLASSES, &will_do) {
+            return Ok(found);
+        }
+        // When shapes vary, a buffer that is too large beats freeing it to make one that fits.
+        let is_full = self.stats.idle_bytes > self.room(capacity);
+        let found = is_full.then(|| self.reuse(class, REUSED_WHEN_FULL, &will_do)).flatten();
+        found.map_or_else(|| Ok((self.grow(class, capacity)?, 0)), Ok)
     }
 
     /// The most recently used buffer (the likeliest to be in cache) of the nearest class, among those whose ticket `will_do`.
     #[inline]
-    fn reuse(&mut self, class: usize, will_do: impl Fn(Ticket) -> bool) -> Option<(Allocation, Ticket)> {
-        let mut classes = self.idle.iter_mut().skip(class).take(REUSED_CLASSES);
+    fn reuse(
+        &mut self,
+        class: usize,
+        classes: usize,
+        will_do: impl Fn(Ticket) -> bool,
+    ) -> Option<(Allocation, Ticket)> {
+        let mut classes = self.idle.iter_mut().skip(class).take(classes);
         let Idle { allocation, ticket, .. } = classes.find_map(|idle| match idle.back()? {
             last if will_do(last.ticket) => idle.pop_back(),
             _ => idle.remove(idle.iter().rposition(|idle| will_do(idle.ticket))?),
@@ -116,8 +130,10 @@ impl Pool {
     fn grow(&mut self, class: usize, capacity: usize) -> Result<Allocation> {
         // An invalid setting must panic here, and not in a drop.
         LazyLock::force(&IDLE_CAP);
+        // A mapping's addresses are used once, so buffers that are freed at every step do better with the allocator.
+        let is_kept = matches!(config().memory, MemoryMode::Balanced | MemoryMode::High);
         let is_large = capacity >= SHARING_BYTES && self.stats.live_bytes.saturating_add(capacity) >= SHARING_TOTAL;
-        let allocation = Allocation { bytes: Bytes::new(capacity + ALIGNMENT, is_large)?, class };
+        let allocation = Allocation { bytes: Bytes::new(capacity + ALIGNMENT, is_kept && is_large)?, class };
         self.make_room(capacity);
         self.stats.system_bytes += capacity as u64;
         self.lend(&allocation);
@@ -142,12 +158,16 @@ impl Pool {
         }
     }
 
-    /// Before the pool grows by `bytes`: keeps its total near the most that was ever in use at once,
-    /// so that a program whose shapes keep changing does not collect buffers of every size.
-    fn make_room(&mut self, bytes: usize) {
+    /// The idle bytes that may stay if the pool grows by `bytes`. That keeps its total near the most that was ever in
+    /// use at once, so that a program whose shapes keep changing does not collect buffers of every size.
+    fn room(&self, bytes: usize) -> usize {
         let live = self.stats.live_bytes.saturating_add(bytes);
         let peak = self.stats.peak_bytes.max(live);
-        let room = (peak - live).saturating_add(peak / 2 + IDLE_ALLOWANCE);
+        (peak - live).saturating_add(peak / 2 + IDLE_ALLOWANCE)
+    }
+
+    fn make_room(&mut self, bytes: usize) {
+        let room = self.room(bytes);
         self.evict_down_to(room);
         if self.stats.idle_bytes > room {
             IS_CROWDED.store(true, Relaxed);

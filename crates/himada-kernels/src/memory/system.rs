@@ -26,8 +26,7 @@ impl Bytes {
         if is_worthwhile && let Some((all, mapping)) = pages::cut(len) {
             return Ok(Self { all, mapping: Some(mapping) });
         }
-        let bytes = bytemuck::try_zeroed_slice_box(len).map_err(|()| Error::OutOfMemory(len))?;
-        Ok(Self { all: Box::leak(bytes).into(), mapping: None })
+        Ok(Self { all: Box::leak(zeroed_vec(len)?.into_boxed_slice()).into(), mapping: None })
     }
 }
 
@@ -43,7 +42,7 @@ impl Drop for Bytes {
     }
 }
 
-/// A vector of `len` zeros, for a result that leaves Himada.
+/// A vector of `len` zeros, from the global allocator.
 pub fn zeroed_vec<T: bytemuck::Pod>(len: usize) -> Result<Vec<T>> {
     let mut values =
         bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory(len.saturating_mul(size_of::<T>())))?;
