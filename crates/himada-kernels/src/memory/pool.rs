@@ -81,12 +81,15 @@ pub(super) struct Pool {
     /// By size class, oldest first.
     idle: Vec<VecDeque<Idle>>,
     clock: u64,
+    /// The bytes that have been freed to make room for others, since the last [`trim`].
+    displaced_bytes: usize,
     stats: PoolStats,
 }
 
 pub(super) static POOL: Mutex<Pool> = Mutex::new(Pool {
     idle: Vec::new(),
     clock: 0,
+    displaced_bytes: 0,
     stats: PoolStats { live_bytes: 0, peak_bytes: 0, idle_bytes: 0, system_bytes: 0 },
 });
 
@@ -102,9 +105,9 @@ impl Pool {
         if let Some(found) = self.reuse(class, REUSED_CLASSES, &will_do) {
             return Ok(found);
         }
-        // When shapes vary, a buffer that is too large beats freeing it to make one that fits.
-        let is_full = self.stats.idle_bytes > self.room(capacity);
-        let found = is_full.then(|| self.reuse(class, REUSED_WHEN_FULL, &will_do)).flatten();
+        // Once shapes have proved to vary, a buffer that is too large beats freeing it to make one that fits.
+        let is_churning = self.displaced_bytes > self.stats.peak_bytes && self.stats.idle_bytes > self.room(capacity);
+        let found = is_churning.then(|| self.reuse(class, REUSED_WHEN_FULL, &will_do)).flatten();
         found.map_or_else(|| Ok((self.grow(class, capacity)?, 0)), Ok)
     }
 
@@ -167,8 +170,9 @@ impl Pool {
     }
 
     fn make_room(&mut self, bytes: usize) {
-        let room = self.room(bytes);
+        let (room, idle) = (self.room(bytes), self.stats.idle_bytes);
         self.evict_down_to(room);
+        self.displaced_bytes = self.displaced_bytes.saturating_add(idle - self.stats.idle_bytes);
         if self.stats.idle_bytes > room {
             IS_CROWDED.store(true, Relaxed);
         }
@@ -196,7 +200,7 @@ pub fn trim() {
     super::nearby::flush();
     let mut pool = POOL.lock();
     pool.evict_down_to(0);
-    pool.stats.peak_bytes = pool.stats.live_bytes;
+    (pool.stats.peak_bytes, pool.displaced_bytes) = (pool.stats.live_bytes, 0);
 }
 
 /// Frees what the queue had kept above the cap on idle memory.
