@@ -143,6 +143,7 @@ fn threads_that_mix_launches_reads_and_drops_get_what_they_would_in_order() {
             }
         }
         values.iter().for_each(|(storage, value)| assert_all(storage, *value));
+        queue::sync().unwrap();
     };
     user(0);
     thread::scope(|scope| (1..5).for_each(|seed| drop(scope.spawn(move || user(seed)))));
