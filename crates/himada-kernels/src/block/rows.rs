@@ -16,6 +16,8 @@ pub(super) const SHORTEST: usize = 16;
 const PIECE: usize = 4096;
 /// The running vectors along a row.
 const CHAINS: usize = 4;
+/// The terms after which they start afresh, so that a tier with few lanes is as accurate as one with many.
+const CHAIN_TERMS: usize = 64;
 
 /// Writes the sum, the minimum or the maximum of each row of `len` elements, which is at least [`SHORTEST`].
 pub(super) fn reduce(op: ReduceOp, len: usize, input: &[f32], out: &mut [f32]) {
@@ -67,15 +69,21 @@ impl Rows<'_> {
         let positions = F32s::load(simd, &std::array::from_fn::<_, SHORTEST, _>(|lane| lane as f32));
         let seen = positions.less(F32s::splat(simd, (lanes - self.len % lanes) as f32));
         for (out, row) in self.out.iter_mut().zip(self.input.chunks_exact(self.len)) {
-            let mut chains = [neutral; CHAINS];
-            let mut groups = row.chunks_exact(CHAINS * lanes);
-            for group in &mut groups {
-                for (index, chain) in chains.iter_mut().enumerate() {
-                    *chain = combine(*chain, F32s::load(simd, &group[index * lanes..]));
+            let (mut chains, (whole, remainder)) =
+                ([neutral; CHAINS], row.split_at(self.len - self.len % (CHAINS * lanes)));
+            for stretch in whole.chunks(CHAIN_TERMS * CHAINS * lanes) {
+                let mut parts = [neutral; CHAINS];
+                for group in stretch.chunks_exact(CHAINS * lanes) {
+                    for (index, part) in parts.iter_mut().enumerate() {
+                        *part = combine(*part, F32s::load(simd, &group[index * lanes..]));
+                    }
+                }
+                for (chain, part) in chains.iter_mut().zip(parts) {
+                    *chain = combine(*chain, part);
                 }
             }
             let mut rest = seen.select(neutral, F32s::load(simd, &row[self.len - lanes..]));
-            for vector in groups.remainder().chunks_exact(lanes) {
+            for vector in remainder.chunks_exact(lanes) {
                 rest = combine(rest, F32s::load(simd, vector));
             }
             let [a, b, c, d] = chains;

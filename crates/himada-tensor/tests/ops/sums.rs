@@ -139,3 +139,10 @@ fn sums_of_each_group_get_the_same_scalings() -> Result<()> {
     assert_eq!(sums.to_vec::<f32>()?, expected);
     Ok(())
 }
+
+#[test]
+fn a_long_row_is_summed_accurately_on_any_tier() -> Result<()> {
+    let sum = matrix(1, 4096, |_, _| 0.1)?.reduce(ReduceOp::Sum, &[1])?.to_vec::<f32>()?[0];
+    assert!((sum - 409.6).abs() < 409.6 * 2e-6, "{sum}");
+    Ok(())
+}
