@@ -23,8 +23,10 @@ const SHORT_BLOCK: usize = 512;
 const LONG_BLOCK: usize = 4 * SHORT_BLOCK;
 /// The shortest program that fetches ahead. In a shorter one, most requests would fall past its end.
 const FETCHED_LEN: usize = 4 * LONG_BLOCK;
-/// How many blocks a reduction adds up one after another, before it starts a new partial result.
-const BLOCKS_PER_PART: usize = 32;
+/// The blocks that are worth a partial result of a reduction, and the most that are added one after another.
+const PART_BLOCKS: [usize; 2] = [32, 128];
+/// The partial results to aim at, so that threads end together. Each costs about as much as eight blocks of a plain sum.
+const PARTS: usize = 16;
 
 /// The least common multiple of `a` and `b`, unless it is longer than a block may be.
 fn common_multiple(a: usize, b: usize) -> Option<usize> {
@@ -105,10 +107,12 @@ impl Outputs<'_> {
 pub(super) fn run_blocks(compiled: &Compiled, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) {
     let (len, block) = (compiled.program.len, compiled.block_len());
     let outputs = Outputs(outputs.iter_mut().map(|(value, bytes)| (*value, SharedSlice::new(bytes))).collect());
-    threads::for_ranges(len.div_ceil(block), compiled.total_cost(), &|blocks| {
-        let span = blocks.start * block..len.min(blocks.end * block);
-        // SAFETY: the outputs' sizes were checked, and tasks have disjoint blocks of whole groups.
-        unsafe { compiled.frame(sources, block).run(span, &outputs.addresses()) };
+    threads::share_ranges(len.div_ceil(block), compiled.total_cost(), &|ranges| {
+        let (mut frame, outputs) = (compiled.frame(sources, block), outputs.addresses());
+        for blocks in ranges {
+            // SAFETY: the outputs' sizes were checked, and tasks have disjoint blocks of whole groups.
+            unsafe { frame.run(blocks.start * block..len.min(blocks.end * block), &outputs) };
+        }
     });
 }
 
@@ -123,8 +127,10 @@ pub(super) fn run_accumulating(
     let Fold { groups, rows, columns } = fold;
     let (block_rows, width) =
         if columns > LONG_BLOCK { (1, 2 * SHORT_BLOCK) } else { (block_of(columns, SHORT_BLOCK) / columns, columns) };
-    let part_rows = block_rows * BLOCKS_PER_PART;
-    let (parts, strips) = (rows.div_ceil(part_rows), columns.div_ceil(width));
+    let (blocks, strips) = (rows.div_ceil(block_rows), columns.div_ceil(width));
+    let worthwhile = (blocks / PART_BLOCKS[0]).clamp(1, PARTS.div_ceil(groups * strips)).next_power_of_two();
+    let part_rows = block_rows * blocks.div_ceil(worthwhile).min(PART_BLOCKS[1]);
+    let parts = rows.div_ceil(part_rows);
 
     let entry = |value: Value| &compiled.program.entries[value.index()];
     let is_reduction = |value: Value| entry(value).level == Level::Reduced;
@@ -141,10 +147,10 @@ pub(super) fn run_accumulating(
     );
     let reductions = || targets.0.iter().filter(|(value, _)| is_reduction(*value));
 
-    threads::for_ranges(groups * parts * strips, compiled.total_cost(), &|items| {
+    threads::share_ranges(groups * parts * strips, compiled.total_cost(), &|ranges| {
         let (mut frame, outputs) = (compiled.frame(sources, block_rows * width), targets.addresses());
         frame.ahead = frame.ahead.max(block_rows * columns);
-        for item in items {
+        for item in ranges.flatten() {
             let (part, column) = (item / strips, item % strips * width);
             let (group_start, row) = (part / parts * rows, part % parts * part_rows);
             let width = width.min(columns - column);

@@ -18,13 +18,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::{dangling_mut, null_mut};
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use himada_core::config;
 use parking_lot::{Condvar, Mutex};
 
-use super::Padded;
+use super::{Padded, Worker};
 use crate::queue::{Pause, line};
 
 /// Spins between offers to give the core away, which keep a busy machine fair.
@@ -49,7 +49,7 @@ pub(super) fn seats() -> Range<usize> {
 }
 
 struct Job<'a> {
-    task: &'a (dyn Fn(usize) + Sync),
+    worker: &'a Worker<'a>,
     seats: Range<usize>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -58,11 +58,13 @@ impl Job<'_> {
     /// Runs the tasks of `thread`'s own range, then what the others have left.
     fn work(&self, thread: usize) {
         let (before, from_own) = CREW.mailboxes[self.seats.clone()].split_at(thread - self.seats.start);
+        let own = &from_own[0].0;
+        let first = (own.start.load(Relaxed)..).take_while(|_| own.claim());
+        let others = from_own[1..].iter().chain(before).flat_map(|Padded(other)| std::iter::from_fn(|| other.steal()));
+        let mut tasks = first.chain(others).peekable();
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            for Padded(mailbox) in from_own.iter().chain(before) {
-                while let Some(index) = mailbox.take_task() {
-                    (self.task)(index);
-                }
+            if tasks.peek().is_some() {
+                (self.worker)(&mut tasks);
             }
         }));
         if let Err(payload) = outcome {
@@ -76,18 +78,24 @@ impl Job<'_> {
 struct Mailbox {
     /// Null, or a job on offer, or [`BUSY`] from when the worker takes the offer until it is done.
     job: AtomicPtr<Job<'static>>,
-    /// The next task of the thread's range, and the range's end.
-    next: AtomicUsize,
+    /// The thread's range of tasks. It works from the start, and others from the end.
+    start: AtomicUsize,
     end: AtomicUsize,
+    unclaimed: AtomicIsize,
 }
 
 const BUSY: *mut Job<'static> = dangling_mut();
 
 impl Mailbox {
-    fn take_task(&self) -> Option<usize> {
-        let end = self.end.load(Relaxed);
+    /// Takes the right to one task of the range, if any is left.
+    fn claim(&self) -> bool {
         // Looking first leaves the line with its owner when there is nothing to take.
-        (self.next.load(Relaxed) < end).then(|| self.next.fetch_add(1, Relaxed)).filter(|&index| index < end)
+        self.unclaimed.load(Relaxed) > 0 && self.unclaimed.fetch_sub(1, Relaxed) > 0
+    }
+
+    /// The last task of the range, which leaves its owner one unbroken run.
+    fn steal(&self) -> Option<usize> {
+        self.claim().then(|| self.end.fetch_sub(1, Relaxed) - 1)
     }
 
     fn has_offer(&self) -> bool {
@@ -205,18 +213,19 @@ pub(crate) fn stand_in(done: impl Fn() -> bool) {
 }
 
 /// Runs `tasks` on the caller and up to `threads - 1` others. There must be at least two.
-pub(super) fn run(threads: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+pub(super) fn run(threads: usize, tasks: usize, worker: &Worker) {
     let crew = &*CREW;
     if crew.taken.0.swap(true, Acquire) {
-        return (0..tasks).for_each(task);
+        return worker(&mut (0..tasks));
     }
     let (own, first) = (SEAT.get(), seats().start);
-    let job = Job { task, seats: first..first + threads, panic: Mutex::new(None) };
+    let job = Job { worker, seats: first..first + threads, panic: Mutex::new(None) };
     let (offer, others) = ((&raw const job).cast_mut().cast(), job.seats.clone().filter(|&seat| seat != own));
     // Every range is set before any worker can look at it.
     for (index, Padded(mailbox)) in crew.mailboxes[job.seats.clone()].iter().enumerate() {
         let range = super::share(tasks, threads, index);
-        mailbox.next.store(range.start, Relaxed);
+        mailbox.start.store(range.start, Relaxed);
+        mailbox.unclaimed.store(range.len().cast_signed(), Relaxed);
         mailbox.end.store(range.end, Relaxed);
     }
     for seat in others.clone() {

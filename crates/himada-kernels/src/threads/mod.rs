@@ -42,11 +42,21 @@ pub(crate) fn count_for(cost: usize) -> usize {
 /// order finds it in the cache where the op before left it. Nested and concurrent calls are fine.
 /// A panic in a task reaches the caller once every running task has ended.
 pub fn run(tasks: usize, cost: usize, task: &(dyn Fn(usize) + Sync)) {
+    run_workers(tasks, cost, &|tasks| tasks.for_each(task));
+}
+
+/// One thread's part in a job. It must do all the tasks that it is handed.
+pub(crate) type Worker<'a, T = usize> = dyn Fn(&mut dyn Iterator<Item = T>) + Sync + 'a;
+
+/// [`run`], with one call of `worker` on each thread that gets any task, so that its tasks share their set-up.
+#[inline]
+pub(crate) fn run_workers(tasks: usize, cost: usize, worker: &Worker) {
     match count_for(cost).min(tasks) {
-        0 | 1 => (0..tasks).for_each(task),
+        0 => {}
+        1 => worker(&mut (0..tasks)),
         threads => {
             crate::queue::drain();
-            crew::run(threads, tasks, task);
+            crew::run(threads, tasks, worker);
         }
     }
 }
@@ -54,10 +64,15 @@ pub fn run(tasks: usize, cost: usize, task: &(dyn Fn(usize) + Sync)) {
 /// Covers `0..items` with ranges and calls `task` for each. The cut depends on the thread count, so
 /// items must be independent.
 pub(crate) fn for_ranges(items: usize, cost: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
+    share_ranges(items, cost, &|ranges| ranges.for_each(task));
+}
+
+/// [`for_ranges`] in the manner of [`run_workers`].
+pub(crate) fn share_ranges(items: usize, cost: usize, worker: &Worker<Range<usize>>) {
     let threads = count_for(cost);
     let rounds = if threads == 1 { 1 } else { (cost / (2 * TASK_COST) / threads).clamp(1, TASKS_PER_THREAD) };
     let tasks = items.min(threads * rounds);
-    run(tasks, cost, &|index| task(share(items, tasks, index)));
+    run_workers(tasks, cost, &|indices| worker(&mut indices.map(|index| share(items, tasks, index))));
 }
 
 /// Cuts `out` into items of `item_len` elements (the last may be shorter) and calls `task` with ranges

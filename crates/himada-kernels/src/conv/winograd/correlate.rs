@@ -126,15 +126,14 @@ impl<T: Real> Pass<'_, T> {
             let strips = share(strips, blocks, block);
             strips.start * HEIGHT..self.tiling.len().min(strips.end * HEIGHT)
         };
-        let tasks = threads::count_for(cost).min(blocks);
-        threads::run(tasks, cost, &|task| {
+        threads::run_workers(blocks, cost, &|own| {
             let mut made = Scratch::default();
             let kernels = ready.unwrap_or_else(|| {
                 made.resize(written.div_ceil(width) * panel_len);
                 self.transform_panels(0..written.div_ceil(width), &mut made);
                 &made
             });
-            let (own, rows) = (share(blocks, tasks, task), strips.div_ceil(blocks) * HEIGHT);
+            let rows = strips.div_ceil(blocks) * HEIGHT;
             let columns = BLOCK_COLUMNS.next_multiple_of(width);
             let widths = [read, columns.min(written.next_multiple_of(self.tile.lanes))];
             let [mut inputs, mut sums] = widths.map(|width| Squares::scratch(points, [rows, width]));
