@@ -19,6 +19,8 @@ pub(super) enum Code {
     Sqrt,
     Square,
     Double,
+    /// `x = maximum(x, 0)`
+    Rectify,
     Add,
     Sub,
     /// `x = a - x`
@@ -89,6 +91,7 @@ macro_rules! match_formula {
             Code::Sqrt => $update!(|x| x.sqrt()),
             Code::Square => $update!(|x| x * x),
             Code::Double => $update!(|x| x + x),
+            Code::Rectify => $update!(|x| x.at_least(F32s::splat(x.0, 0.0)).abs()),
             Code::Add => $update!(|x, a| x + a),
             Code::Sub => $update!(|x, a| x - a),
             Code::SubFrom => $update!(|x, a| a - x),

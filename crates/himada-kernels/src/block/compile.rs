@@ -341,6 +341,9 @@ impl<'a> Compiled<'a> {
             [yes, no, condition] => (condition, 1, code(false), yes, no),
             [left, right] if left == right && code(false) == Code::Mul => (left, 2, Code::Square, value, value),
             [left, right] if left == right && code(false) == Code::Add => (left, 2, Code::Double, value, value),
+            [left, right] if code(false) == Code::Max && self.program.is_zero(right) => {
+                (left, 1, Code::Rectify, value, value)
+            }
             [left, right] if self.held == Some(right) => (right, 1, code(true), left, left),
             [left, right] => (left, 1, code(false), right, right),
             // A unary op ignores its operand; a reduction's is its own running result.

@@ -31,11 +31,11 @@ enum Factor {
 type Factors = SmallVec<[Factor; 6]>;
 type Targets<'a> = SmallVec<[(Value, &'a mut [u8]); 8]>;
 
-/// A program with `bare` sums added.
+/// A program with bare `terms` added.
 struct Factored {
     program: Program,
-    bare: SmallVec<[Value; 4]>,
-    /// For each of the original sums: the number of its bare one, and what to multiply that by.
+    terms: SmallVec<[Value; 4]>,
+    /// For each of the original sums: the number of its bare term, and what to multiply that by.
     multiples: Vec<(usize, Factors)>,
 }
 
@@ -144,20 +144,20 @@ impl Program {
         needs[value.index()]
     }
 
-    /// The bare sums that `sums` are multiples of, if that takes anything out of them.
+    /// The bare terms whose sums `sums` are multiples of, if that takes anything out of them or moments may give them.
     fn factored(&self, sums: &[Value], fold: Fold) -> Result<Option<Factored>> {
         let mut program = self.clone();
         let lift = program.constant(DType::F32, LARGEST_FACTOR.into());
-        let (mut terms, mut bare, mut multiples) = (SmallVec::<[Value; 4]>::new(), SmallVec::new(), Vec::new());
+        let (mut terms, mut multiples) = (SmallVec::<[Value; 4]>::new(), Vec::new());
         for &sum in sums {
             let Some((term, factors)) = program.bare_term(sum, fold, lift)? else { return Ok(None) };
             if !terms.contains(&term) {
                 terms.push(term);
-                bare.push(program.reduce(ReduceOp::Sum, fold, term)?);
             }
             multiples.push((terms.iter().position(|&known| known == term).expect("it is there"), factors));
         }
-        Ok(multiples.iter().any(|(_, factors)| !factors.is_empty()).then_some(Factored { program, bare, multiples }))
+        let gains = !self.moments.is_empty() || multiples.iter().any(|(_, factors)| !factors.is_empty());
+        Ok(gains.then_some(Factored { program, terms, multiples }))
     }
 
     /// Fills `outputs`, whose sizes have been checked, by way of bare sums. Returns whether the program has any.
@@ -169,10 +169,11 @@ impl Program {
         let is_computed = |sum: &Value| {
             self.entries[sum.index()].operands().iter().any(|term| !self.entries[term.index()].operands().is_empty())
         };
-        if !sums.iter().any(is_computed) || sums.iter().any(|&sum| self.needs_overwritten(sum, sources, &stored)) {
+        let may_gain = sums.iter().any(is_computed) || !self.moments.is_empty();
+        if !may_gain || sums.iter().any(|&sum| self.needs_overwritten(sum, sources, &stored)) {
             return Ok(false);
         }
-        let Some(Factored { program, bare, multiples }) = self.factored(&sums, fold)? else { return Ok(false) };
+        let Some(Factored { mut program, terms, multiples }) = self.factored(&sums, fold)? else { return Ok(false) };
 
         // Two outputs may have one value, so each is known by its place among those that are stored.
         let stored_before = |output: usize| outputs[..output].iter().filter(|(value, _)| !is_sum(value)).count();
@@ -185,10 +186,16 @@ impl Program {
         let (mut sums, mut stored): (Targets, Targets) =
             outputs.iter_mut().map(|(value, bytes)| (*value, &mut **bytes)).partition(|(value, _)| is_sum(value));
 
-        let mut totals = Scratch::<f32>::new(bare.len() * fold.results());
+        let mut totals = Scratch::<f32>::new(terms.len() * fold.results());
         let mut targets: Targets = stored.iter_mut().map(|(value, bytes)| (*value, &mut **bytes)).collect();
-        targets.extend(bare.into_iter().zip(totals.chunks_mut(fold.results()).map(cast_slice_mut)));
-        program.run_plainly(&renumbered, &mut targets)?;
+        for (term, totals) in terms.into_iter().zip(totals.chunks_mut(fold.results())) {
+            if !program.sum_from_moments(term, sources, totals)? {
+                targets.push((program.reduce(ReduceOp::Sum, fold, term)?, cast_slice_mut(totals)));
+            }
+        }
+        if !targets.is_empty() {
+            program.run_plainly(&renumbered, &mut targets)?;
+        }
         drop(targets);
 
         let mut is_safe = totals.iter().all(|total| total.is_finite());

@@ -228,7 +228,8 @@ impl<'a> Frame<'a> {
                 unsafe {
                     match *step {
                         Step::Machine(level, ref run) => {
-                            let span = Span { ahead, reach, ..Span::of(block.at(level).len()) };
+                            let len = block.at(level).len();
+                            let span = Span { len, block: len, strides: &[], ahead, reach };
                             machine::run(&instructions[run.clone()], &mut self.slots, &span)
                         }
                         Step::Compute(value) => self.compute(value, block.of(program, value), block.full.len()),

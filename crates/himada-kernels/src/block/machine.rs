@@ -88,9 +88,8 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
     /// # Safety
     /// As for [`run`].
     #[inline(always)]
-    unsafe fn execute(self, instructions: &[Instruction], slots: &[Slot]) {
+    unsafe fn execute(self, instructions: &[Instruction], slots: &[Slot], accumulator: &mut [F32s<S>; N]) {
         let zero = F32s::splat(self.simd, 0.0);
-        let mut accumulator = [zero; N];
         for instruction in instructions {
             // SAFETY: the caller gives every operand a slot that covers this position.
             unsafe {
@@ -103,7 +102,7 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
                         }
                     };
                     (|$x:ident| $formula:expr) => {
-                        for $x in &mut accumulator {
+                        for $x in &mut *accumulator {
                             *$x = {
                                 let $x = *$x;
                                 $formula
@@ -158,14 +157,6 @@ pub(super) struct Span<'a> {
     pub reach: usize,
 }
 
-impl Span<'_> {
-    /// One block, with nothing to fetch.
-    #[inline]
-    pub fn of(len: usize) -> Self {
-        Self { len, block: len, strides: &[], ahead: 0, reach: 0 }
-    }
-}
-
 /// Made only by [`run`].
 struct Run<'a> {
     instructions: &'a [Instruction],
@@ -178,10 +169,11 @@ impl Run<'_> {
     /// its end. Returns where they stop.
     #[inline(always)]
     fn chunks<S: Tier, const N: usize>(&self, simd: S, mut position: usize, [len, ahead]: [usize; 2]) -> usize {
+        let mut accumulator = [F32s::splat(simd, 0.0); N];
         while position + if N == 1 { 1 } else { N * S::F32_LANES } <= len {
             let cursor = Cursor::<S, N> { simd, position, len: len - position, ahead };
             // SAFETY: the caller of `run` vouches for the slots, and the cursor knows where the block ends.
-            unsafe { cursor.execute(self.instructions, self.slots) };
+            unsafe { cursor.execute(self.instructions, self.slots, &mut accumulator) };
             position += N * S::F32_LANES;
         }
         position

@@ -24,6 +24,7 @@
 
 mod cast;
 mod code;
+mod columns;
 mod compile;
 // For the graph in `himada-tensor`, as are the other hidden names.
 #[doc(hidden)]
@@ -38,6 +39,7 @@ mod launch;
 mod listing;
 mod loops;
 mod machine;
+mod moments;
 mod op;
 mod pattern;
 mod program;
@@ -52,6 +54,8 @@ pub use generate::Generator;
 pub use generate::split_key;
 #[doc(hidden)]
 pub use listing::Line;
+#[doc(hidden)]
+pub use moments::KeptMoments;
 pub use op::{BinaryOp, CompareOp, Op, ReduceOp, UnaryOp};
 pub use pattern::Pattern;
 pub use program::{Level, Program, Value};

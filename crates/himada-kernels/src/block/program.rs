@@ -2,8 +2,10 @@
 //!
 //! The builder refuses operands of the wrong type or level, which the interpreter relies on.
 
-use super::{Fold, Generator, Op, Pattern, ReduceOp};
-use crate::{DType, Error, Result, Scalar};
+use std::sync::Arc;
+
+use super::{Fold, Generator, KeptMoments, Op, Pattern, ReduceOp};
+use crate::{DType, Element, Error, Result, Scalar};
 
 /// A value of a [`Program`]. Values are ordered as they are computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,12 +64,14 @@ pub struct Program {
     pub(super) entries: Vec<Entry>,
     /// For each input: its value, and its pattern unless it is read in order.
     pub(super) inputs: Vec<(Value, Option<Pattern>)>,
+    /// The inputs that have a place for their moments.
+    pub(super) moments: Vec<(Value, Arc<KeptMoments>)>,
 }
 
 impl Program {
     /// An empty program over `len` positions.
     pub fn new(len: usize) -> Self {
-        Self { len, fold: None, entries: Vec::with_capacity(24), inputs: Vec::with_capacity(8) }
+        Self { len, fold: None, entries: Vec::with_capacity(24), inputs: Vec::with_capacity(8), moments: Vec::new() }
     }
 
     /// The shape that all of the program's reductions share, once it has one.
@@ -91,6 +95,11 @@ impl Program {
     /// The pattern of the input with this number, unless it is read in order.
     pub fn pattern(&self, input: usize) -> Option<&Pattern> {
         self.inputs[input].1.as_ref()
+    }
+
+    /// Whether `value` is the constant +0.
+    pub(super) fn is_zero(&self, value: Value) -> bool {
+        matches!(self.entries[value.index()].definition, Definition::Constant(zero) if f32::from_scalar(zero).to_bits() == 0)
     }
 
     fn push(&mut self, definition: Definition, dtype: DType, level: Level, operands: &[Value]) -> Value {
@@ -133,6 +142,12 @@ impl Program {
         let value = self.push(Definition::Input(self.inputs.len()), dtype, level, &[]);
         self.inputs.push((value, pattern));
         value
+    }
+
+    /// Lets sums of `input` come from its moments. `place` must belong to the elements that it will be run on.
+    #[doc(hidden)] // For `himada-tensor`.
+    pub fn keep_moments(&mut self, input: Value, place: Arc<KeptMoments>) {
+        self.moments.push((input, place));
     }
 
     /// Makes `value` the next input, read in order, whatever it was computed from.

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::compile::Compiled;
 use super::launch::{in_place, run_accumulating, run_blocks};
 use super::program::Definition;
-use super::{Program, ReduceOp, Value, rows};
+use super::{Fold, Pattern, Program, ReduceOp, Value, columns, rows};
 use crate::view::elements_in;
 use crate::{DType, Epilogue, Error, Result};
 
@@ -77,9 +77,14 @@ impl Program {
     pub(super) fn run_plainly(&self, sources: &[Source], outputs: &mut [(Value, &mut [u8])]) -> Result<()> {
         let values: SmallVec<[Value; 4]> = outputs.iter().map(|&(value, _)| value).collect();
         if let [(output, out)] = outputs
-            && let Some((op, len, input)) = self.long_rows(*output, sources)
+            && let Some((op, fold, input)) = self.reduces_stored(*output, sources)
         {
-            return rows::reduce_long(op, len, input, bytemuck::cast_slice_mut(out));
+            let out = bytemuck::cast_slice_mut(out);
+            if fold.columns == 1 && op != ReduceOp::Prod {
+                return rows::reduce_long(op, fold.rows, input, out);
+            } else if op == ReduceOp::Sum && columns::suits(fold) {
+                return columns::sum::<1>(fold, input, &[], out);
+            }
         }
         let compiled = Compiled::new(self, sources, &values)?.fetching(sources, true);
         match self.fold {
@@ -90,14 +95,23 @@ impl Program {
         Ok(())
     }
 
-    /// The op, the length of a row and the elements, if `output` reduces long f32 rows just as they are stored.
-    fn long_rows<'a>(&self, output: Value, sources: &[Source<'a>]) -> Option<(ReduceOp, usize, &'a [f32])> {
-        let (entry, fold) =
-            (&self.entries[output.index()], self.fold.filter(|fold| !fold.is_local() && fold.columns == 1)?);
+    /// The op, the fold and the elements, if `output` is a long reduction of f32 just as they are stored.
+    fn reduces_stored<'a>(&self, output: Value, sources: &[Source<'a>]) -> Option<(ReduceOp, Fold, &'a [f32])> {
+        let (entry, fold) = (&self.entries[output.index()], self.fold.filter(|fold| !fold.is_local())?);
         let (Definition::Reduce(op), DType::F32) = (entry.definition, entry.dtype) else { return None };
-        let Definition::Input(input) = self.entries[entry.operands()[0].index()].definition else { return None };
-        let (Source::Bytes(bytes), None) = (sources[input], self.pattern(input)) else { return None };
-        (op != ReduceOp::Prod).then(|| (op, fold.rows, &bytemuck::cast_slice(bytes)[..self.len]))
+        Some((op, fold, &self.stored(entry.operands()[0], None, sources)?[..self.len]))
+    }
+
+    /// The elements of the f32 `value`, if it is an input with storage of its own that is read through `pattern`.
+    pub(super) fn stored<'a>(
+        &self,
+        value: Value,
+        pattern: Option<&Pattern>,
+        sources: &[Source<'a>],
+    ) -> Option<&'a [f32]> {
+        let Definition::Input(input) = self.entries[value.index()].definition else { return None };
+        let Source::Bytes(bytes) = sources[input] else { return None };
+        (self.pattern(input) == pattern).then(|| bytemuck::cast_slice(bytes))
     }
 
     /// The program as the epilogue of a kernel whose result is `Source::Output(0)`, which `output` replaces.

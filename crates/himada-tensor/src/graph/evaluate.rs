@@ -117,9 +117,8 @@ fn held(members: &[Member], inputs: &[Input], is_accumulating: bool) -> SmallVec
     let mut held: SmallVec<_> =
         members.iter().map(|member| Arc::strong_count(&member.node) > member.readers + 1).collect();
     for (index, member) in members.iter().enumerate().rev().filter(|_| is_accumulating) {
-        let is_large = |link: &&Link| !matches!(**link, Link::Input(input) if inputs[input].node.len < member.node.len);
-        let mut large = member.links.iter().filter(is_large);
-        if let (Some(&Link::Member(operand)), None, true) = (large.next(), large.next(), member.is_scaling) {
+        let mut large = member.large_links(inputs);
+        if let (Some(Link::Member(operand)), None, true) = (large.next(), large.next(), member.is_scaling) {
             held[operand] |= held[index];
         }
     }
@@ -139,10 +138,9 @@ fn claim_outputs(
     let mut stored = SmallVec::<[usize; 4]>::new();
     for (index, member) in members.iter().enumerate() {
         let (mut needs, mut cost) = (Needs::Nothing, member.cost.unwrap_or(usize::MAX));
-        for &link in &member.links {
+        for link in member.large_links(inputs) {
             let (more, more_cost) = match link {
                 Link::Member(operand) => recomputation[operand],
-                Link::Input(input) if inputs[input].node.len < member.node.len => (Needs::Nothing, 0),
                 Link::Input(_) => (Needs::One(link), 0),
             };
             (needs, cost) = (needs.and(more), cost.saturating_add(more_cost));

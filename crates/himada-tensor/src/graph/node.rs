@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
-use himada_kernels::block::{Fold, Generator, Op, Pattern};
+use himada_kernels::block::{Fold, Generator, KeptMoments, Op, Pattern};
 use himada_kernels::conv::KeptWeight;
 use himada_kernels::queue::Storage;
 use parking_lot::Mutex;
@@ -73,11 +73,19 @@ pub(crate) struct Node {
     /// The profiler's number for it, or zero.
     pub id: AtomicUsize,
     pub expression: Mutex<Option<Expression>>,
-    /// Where convolutions keep their form of these elements, if they are a weight.
-    pub kept: OnceLock<Arc<KeptWeight>>,
-    /// The last costly function of these elements, while something holds it.
-    pub image: Mutex<Option<(UnaryOp, Weak<Node>)>>,
+    derived: OnceLock<Box<Derived>>,
     outcome: Outcome,
+}
+
+/// What has been worked out from a node's elements. It is forgotten when they change.
+#[derive(Default)]
+pub(crate) struct Derived {
+    /// Where convolutions keep their form of them, if they are a weight.
+    pub weight: OnceLock<Arc<KeptWeight>>,
+    /// Where sums keep their moments, if their variance has been asked for.
+    pub moments: OnceLock<Arc<KeptMoments>>,
+    /// The last costly function of them, while something holds it.
+    pub image: Mutex<Option<(UnaryOp, Weak<Node>)>>,
 }
 
 enum Outcome {
@@ -104,7 +112,7 @@ impl Node {
 
     #[inline]
     fn blank(dtype: DType, len: usize) -> Self {
-        let (burden, stage, is_cheap, id, expression, kept, image) = Default::default();
+        let (burden, stage, is_cheap, id, expression, derived) = Default::default();
         Self {
             dtype,
             len,
@@ -113,8 +121,7 @@ impl Node {
             is_cheap,
             id,
             expression,
-            kept,
-            image,
+            derived,
             outcome: Outcome::Awaited(OnceLock::new()),
         }
     }
@@ -122,6 +129,15 @@ impl Node {
     #[inline]
     pub fn is_finished(&self) -> bool {
         !matches!(&self.outcome, Outcome::Awaited(outcome) if outcome.get().is_none())
+    }
+
+    pub fn derived(&self) -> &Derived {
+        self.derived.get_or_init(Box::default)
+    }
+
+    #[inline]
+    pub fn moments(&self) -> Option<&Arc<KeptMoments>> {
+        self.derived.get()?.moments.get()
     }
 
     /// The stage of the node, which is zero once it is finished.
@@ -174,11 +190,10 @@ impl Node {
             return None;
         }
         if Arc::weak_count(node) > 0 {
-            Self::leave_backlog(node);
+            Self::cut_weak_links(node);
         }
         let node = Arc::get_mut(node)?;
-        node.kept.take();
-        node.image.get_mut().take();
+        node.derived.take();
         match &mut node.outcome {
             Outcome::Known(storage) => Some(storage),
             Outcome::Awaited(outcome) => outcome.get_mut()?.as_mut().ok(),
@@ -186,7 +201,7 @@ impl Node {
     }
 
     /// Moves the storage of a ready node with one handle to a node that no weak reference knows.
-    fn leave_backlog(node: &mut Arc<Self>) {
+    fn cut_weak_links(node: &mut Arc<Self>) {
         static PLACEHOLDER: LazyLock<Arc<Node>> = LazyLock::new(|| Arc::new(Node::blank(DType::U8, 0)));
 
         let (dtype, taken) = (node.dtype, std::mem::replace(node, PLACEHOLDER.clone()));

@@ -38,6 +38,14 @@ pub(super) struct Member {
     pub spread: Option<Value>,
 }
 
+impl Member {
+    /// Its links but those to inputs that are smaller than it is, such as a bias.
+    pub fn large_links(&self, inputs: &[Input]) -> impl Iterator<Item = Link> {
+        let is_small = |link| matches!(link, Link::Input(input) if inputs[input].node.len < self.node.len);
+        self.links.iter().copied().filter(move |&link| !is_small(link))
+    }
+}
+
 /// A node that the program reads from memory.
 pub(super) struct Input {
     pub node: Arc<Node>,
@@ -149,6 +157,9 @@ impl Plan {
             |(index, input): (usize, &Input)| Arc::ptr_eq(&input.node, node) && self.program.pattern(index) == pattern;
         let index = self.inputs.iter().enumerate().position(is_same).unwrap_or_else(|| {
             let value = self.program.input(level, node.dtype, pattern.cloned());
+            if let Some(place) = node.moments().filter(|_| pattern.is_none() && self.program.fold().is_some()) {
+                self.program.keep_moments(value, place.clone());
+            }
             self.inputs.push(Input { node: node.clone(), value, level, is_aligned: pattern.is_none() });
             self.inputs.len() - 1
         });

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use himada_core::config;
 use himada_kernels::Dims;
-use himada_kernels::block::{Fold, Generator, Op, Pattern};
+use himada_kernels::block::{Fold, Generator, KeptMoments, Op, Pattern};
 use smallvec::SmallVec;
 
 use super::evaluate::RECOMPUTE_COST;
 use super::node::{Burden, Expression, Node, Operand};
 use super::producer::{Producer, Production, produce};
 use super::{backlog, eager, watch};
-use crate::{AnyView, AnyViewMut, DType, Layout, ReduceOp, Result, Scalar, Tensor, UnaryOp};
+use crate::{AnyView, AnyViewMut, BinaryOp, DType, Layout, ReduceOp, Result, Scalar, Tensor, UnaryOp};
 
 /// The weight of an array that a pending node keeps alive; an op weighs one.
 const ARRAY_WEIGHT: u32 = 4;
@@ -50,12 +50,13 @@ fn record(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>>
     }
     let Some((op, operand)) = costly_function(&expression) else { return record_pending(dtype, len, expression) };
     // Autodiff takes an exponential or a sigmoid again for its gradient, although it often holds the first result.
-    let known = operand.image.lock().as_ref().filter(|(own, _)| *own == op).and_then(|(_, image)| image.upgrade());
+    let known =
+        operand.derived().image.lock().as_ref().filter(|(own, _)| *own == op).and_then(|(_, image)| image.upgrade());
     if let Some(image) = known {
         return Ok(image);
     }
     let image = record_pending(dtype, len, expression)?;
-    *operand.image.lock() = Some((op, Arc::downgrade(&image)));
+    *operand.derived().image.lock() = Some((op, Arc::downgrade(&image)));
     Ok(image)
 }
 
@@ -64,6 +65,21 @@ fn costly_function(expression: &Expression) -> Option<(UnaryOp, Arc<Node>)> {
     let Expression::Map(whole @ Op::Unary(op), operands) = expression else { return None };
     let [Operand::Aligned(node)] = &operands[..] else { return None };
     (whole.cost(node.dtype) > RECOMPUTE_COST && config().fusion).then(|| (*op, node.clone()))
+}
+
+/// Has the array behind `squares` keep its moments along `fold`, if they are its squared distances from a centre.
+/// The mean that the centre waits for then comes from the same pass as their sum.
+fn expect_variance(squares: &Node, fold: Fold) -> Option<()> {
+    let left_of = |node: &Node, op: BinaryOp| match &*node.expression.lock() {
+        Some(Expression::Map(own, operands)) if *own == Op::Binary(op) => match &operands[..] {
+            [Operand::Aligned(x), Operand::Aligned(y)] if op == BinaryOp::Mul && Arc::ptr_eq(x, y) => Some(x.clone()),
+            [Operand::Aligned(x), Operand::Strided(..)] if op == BinaryOp::Sub => Some(x.clone()),
+            _ => None,
+        },
+        _ => None,
+    };
+    let array = left_of(&*left_of(squares, BinaryOp::Mul)?, BinaryOp::Sub)?;
+    array.derived().moments.set(KeptMoments::new(fold)?.into()).ok()
 }
 
 fn record_pending(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>> {
@@ -87,6 +103,11 @@ fn record_pending(dtype: DType, len: usize, expression: Expression) -> Result<Ar
             burden.depth = burden.depth.max(node.burden.depth + 1);
             stage = stage.max(node.stage());
         }
+    }
+    if let (Expression::Reduce(ReduceOp::Sum, fold, Operand::Aligned(terms)), DType::F32) = (&expression, dtype)
+        && !fold.is_local()
+    {
+        expect_variance(terms, *fold);
     }
     let fold = if let Expression::Reduce(_, fold, _) = expression { Some(fold) } else { None };
     if !matches!(expression, Expression::Map(..)) {

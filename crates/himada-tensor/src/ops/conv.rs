@@ -20,7 +20,7 @@ impl Tensor {
         let (layout, wide) = (Layout::channels_last(conv.output_shape())?, dtype.compute());
         let bias = bias.map(|bias| bias.cast(wide)).transpose()?;
         let weight = weight.cast(wide)?;
-        let conv = conv.keeping(Some(weight.node.kept.get_or_init(Default::default).clone()));
+        let conv = conv.keeping(Some(weight.node.derived().weight.get_or_init(Default::default).clone()));
         Self::produce(wide, layout, [self.cast(wide)?, weight].iter().chain(&bias), Pass::Forward.of(conv))?.cast(dtype)
     }
 

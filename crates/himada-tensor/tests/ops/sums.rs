@@ -146,3 +146,68 @@ fn a_long_row_is_summed_accurately_on_any_tier() -> Result<()> {
     assert!((sum - 409.6).abs() < 409.6 * 2e-6, "{sum}");
     Ok(())
 }
+
+#[test]
+fn columns_of_any_number_count_each_element_once() -> Result<()> {
+    for (groups, rows, columns) in [(1, 513, 16), (1, 40_001, 17), (3, 700, 47), (2, 19, 4100), (1, 4099, 96)] {
+        let value = |row: usize, column: usize| ((row * 7 + column * 3) % 11) as f32;
+        let x = matrix(groups * rows, columns, value)?.reshape(&[groups, rows, columns])?;
+        let total = |at: usize| (0..rows).map(|row| value(at / columns * rows + row, at % columns)).sum();
+        let expected: Vec<f32> = (0..groups * columns).map(total).collect();
+        assert_eq!(x.reduce(ReduceOp::Sum, &[1])?.to_vec::<f32>()?, expected, "{groups} of {rows}x{columns}");
+    }
+    Ok(())
+}
+
+/// Checks `Σx`, `Σ(x − c)²` and `Σ(x − c)` along axis 1, as a norm and its gradient take them, about the mean plus `shift`.
+fn check_moments(x: &Tensor, shift: f32) -> Result<()> {
+    let &[_, rows, columns] = x.shape() else { panic!("there are groups of rows") };
+    let sums = x.clone().reduce(ReduceOp::Sum, &[1])?;
+    let centre = sums.clone().binary_scalar(Div, rows as u64)?.binary_scalar(Add, shift)?;
+    let centered = x.clone().binary(Sub, centre.clone())?;
+    let squares = centered.clone().binary(Mul, centered.clone())?.reduce(ReduceOp::Sum, &[1])?.to_vec::<f32>()?;
+    let rest = centered.binary_scalar(Mul, 2)?.reduce(ReduceOp::Sum, &[1])?.to_vec::<f32>()?;
+    let (x, centres) = (x.to_vec::<f32>()?, centre.to_vec::<f32>()?);
+    let formulas: [fn(f64, f64) -> f64; 3] = [|x, _| x, |x, c| (x - c) * (x - c), |x, c| 2.0 * (x - c)];
+    for (found, formula) in [sums.to_vec::<f32>()?, squares, rest].into_iter().zip(formulas) {
+        for (at, found) in found.into_iter().map(f64::from).enumerate() {
+            let element = |row: usize| x[(at / columns * rows + row) * columns + at % columns];
+            let terms = (0..rows).map(|row| formula(element(row).into(), centres[at].into()));
+            let (expected, size) = terms.fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()));
+            let is_alike = found == expected || (found.is_nan() && expected.is_nan());
+            assert!(is_alike || (found - expected).abs() <= 2e-6 * size, "result {at} is {found}, not {expected}");
+        }
+    }
+    Ok(())
+}
+
+fn noise(row: usize, column: usize) -> f32 {
+    ((row * 37 + column * 101) as f32).sin()
+}
+
+#[test]
+fn a_mean_and_the_sums_about_it_do_not_cancel() -> Result<()> {
+    let kinds: [fn(usize, usize) -> f32; 7] = [
+        noise,
+        |row, column| noise(row, column) + 1e5 * column as f32,
+        |row, column| 1e-12 * (noise(row, column) + 3.0),
+        |row, column| row as f32 + noise(row, column),
+        |_, column| 0.1 * column as f32,
+        // Each column has one outlier, which in some of them lands among the samples.
+        |row, column| if row % 1000 == 600 + column { 1e6 } else { 1e-3 * noise(row, column) },
+        |row, column| [f32::NAN, f32::INFINITY].get(column).filter(|_| row == 5).copied().unwrap_or(noise(row, column)),
+    ];
+    for (kind, shift) in kinds.into_iter().flat_map(|kind| [(kind, 0.0), (kind, -40.0)]) {
+        for [groups, columns] in [[1, 35], [2, 16]] {
+            check_moments(&matrix(groups * 1000, columns, kind)?.reshape(&[groups, 1000, columns])?, shift)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn moments_follow_a_change_in_place() -> Result<()> {
+    let x = matrix(1000, 20, noise)?.reshape(&[1, 1000, 20])?;
+    check_moments(&x, 0.0)?;
+    check_moments(&x.assign(|layout| layout.narrow(1, 0, 500), Tensor::full(&[1, 500, 20], 3, DType::F32)?)?, 0.0)
+}
