@@ -5,7 +5,7 @@
 //! the same taps, which leaves out the padding and the zeros between a transposed layer's sources.
 
 use super::job::{Correlation, Geometry, WeightGradient};
-use crate::gemm::{self, Start, TileShape};
+use crate::gemm::{self, Ahead, Start, TileShape};
 use crate::memory::Buffer;
 use crate::scratch::Scratch;
 use crate::simd::{Kernel, Real, Reals, Tier, copy_runs, dispatch};
@@ -25,6 +25,9 @@ const MOST_STEPS: usize = 768;
 /// The fewest pixels in an image for each tap. Its edges make about as many groups as there are taps, and even a group
 /// of one pixel takes a whole tile.
 const PIXELS_PER_TAP: usize = 16;
+
+/// The rows of a full tile. It takes eight sums to hide the latency of a multiply-add.
+const HEIGHT: usize = 8;
 
 /// Whether a pass is better computed here than on the engine.
 pub(super) fn suits(geometry: &Geometry, backward: bool) -> bool {
@@ -68,6 +71,18 @@ impl Walk {
         Self { sweep, groups, channels, depth: geometry.taps() * read, stride }
     }
 
+    /// The lines that the slab after this one needs of `source`, and of the target in which this one has `own`, to be
+    /// fetched in the course of about so many tiles. The edges are walked first, which no prefetcher would follow.
+    fn ahead<T>(&self, slab: usize, source: &[T], own: &[T], tiles: usize) -> [Ahead; 2] {
+        let (end, all) = (self.sweep.elements(slab).end, self.sweep.elements(self.sweep.slabs() - 1).end);
+        let len = own.len().min(all - end);
+        // Windows use up the source at an even rate.
+        let [start, source_len] =
+            [end, len].map(|targets| (targets as f64 / all as f64 * source.len() as f64) as usize);
+        [(source.as_ptr().wrapping_add(start), source_len), (own.as_ptr_range().end, len)]
+            .map(|(first, len)| Ahead::runs(first, [1, len], 0).over(tiles, 1))
+    }
+
     /// Calls `visit` with pixels of `slab`, the elements of their windows, and where a group of channels starts in the
     /// source, in the target and in the weights.
     fn visit(&self, slab: usize, mut visit: impl FnMut(&[Offsets], &[Offsets], [usize; 3])) {
@@ -93,6 +108,7 @@ pub(super) fn correlate<T: Real>(job: &Correlation<T>, weights: &[T], stride: us
     let walk = Walk::new(job.geometry, job.backward, stride);
     let bias = job.bias.map(|bias| [bias, &vec![T::zero(); stride]].concat());
     walk.sweep.for_slabs(out, &|slab, out| {
+        let ahead = &mut walk.ahead(slab, job.source, out, out.len() / walk.channels[1] / HEIGHT);
         walk.visit(slab, |pixels, elements, [source, target, weight]| {
             dispatch(Product {
                 left: &job.source[source..],
@@ -102,6 +118,7 @@ pub(super) fn correlate<T: Real>(job: &Correlation<T>, weights: &[T], stride: us
                 rows: pixels,
                 steps: elements,
                 columns: walk.channels[1],
+                ahead,
             });
         });
         job.finish(walk.sweep.elements(slab).start, out);
@@ -113,6 +130,8 @@ pub(super) fn weight_gradient<T: Real>(job: &WeightGradient<T>, out: &mut [T]) -
     let Geometry { groups, sources, targets, .. } = *job.geometry;
     let walk = Walk::new(job.geometry, false, targets);
     let add = |slab: usize, gradient: &[T], sums: &mut [T]| {
+        let tiles = (gradient.len() / targets).div_ceil(PIXEL_BATCH) * walk.depth.div_ceil(HEIGHT);
+        let ahead = &mut walk.ahead(slab, job.source, gradient, tiles);
         walk.visit(slab, |pixels, elements, [source, target, weight]| {
             dispatch(Product {
                 left: &job.source[source..],
@@ -122,6 +141,7 @@ pub(super) fn weight_gradient<T: Real>(job: &WeightGradient<T>, out: &mut [T]) -
                 rows: elements,
                 steps: pixels,
                 columns: targets,
+                ahead,
             });
         });
     };
@@ -140,6 +160,7 @@ struct Product<'a, T> {
     rows: &'a [Offsets],
     steps: &'a [Offsets],
     columns: usize,
+    ahead: &'a mut [Ahead; 2],
 }
 
 impl<T: Real> Kernel for Product<'_, T> {
@@ -156,13 +177,13 @@ impl<T: Real> Kernel for Product<'_, T> {
         assert!(self.steps.is_empty() || row[0] + step[0] < self.left.len() && step[1] + width <= self.right.len());
         for column in (0..width).step_by(2 * lanes) {
             let mut rows = self.rows;
-            // It takes eight sums to hide the latency of a multiply-add.
             while !rows.is_empty() {
+                self.ahead.iter_mut().for_each(Ahead::step);
                 // SAFETY: the farthest elements were checked above, and these vectors are within the width.
                 rows = unsafe {
                     match rows.len() {
-                        _ if column + lanes == width => self.tile::<S, 8, 1>(simd, rows, column),
-                        5.. if const { S::REGISTER_COUNT >= 32 } => self.tile::<S, 8, 2>(simd, rows, column),
+                        _ if column + lanes == width => self.tile::<S, HEIGHT, 1>(simd, rows, column),
+                        5.. if const { S::REGISTER_COUNT >= 32 } => self.tile::<S, HEIGHT, 2>(simd, rows, column),
                         _ => self.tile::<S, 4, 2>(simd, rows, column),
                     }
                 };
@@ -186,43 +207,50 @@ impl<T: Real> Product<'_, T> {
     ) -> &'a [Offsets] {
         let (lanes, (rows, rest)) = (Reals::<T, S>::LANES, rows.split_at(H.min(rows.len())));
         // A tile that is short of rows repeats its last, which then gets the same sums again.
-        let row = |i: usize| rows[i.min(rows.len() - 1)];
+        let padded = &mut [[0; 2]; H];
+        let full = rows.first_chunk::<H>().unwrap_or_else(|| {
+            *padded = std::array::from_fn(|i| rows[i.min(rows.len() - 1)]);
+            padded
+        });
+        let row = |i: usize| full[i];
         let mut left = [self.left.as_ptr(); H];
         for i in 0..H {
             left[i] = left[i].wrapping_add(row(i)[0]);
         }
         // Hidden from the optimizer, which would otherwise add the offsets anew for each product.
-        let (left, right) = (std::hint::black_box(left), self.right.as_ptr().wrapping_add(column));
+        let (left, right) = (std::hint::black_box(left), self.right.as_ptr());
+        // The last vector is moved back to end with the run, if that has room for one.
+        let at: [usize; V] = std::array::from_fn(|j| (column + j * lanes).min(self.columns.saturating_sub(lanes)));
         let mut sums = [[Reals::zero(simd); V]; H];
         for &[in_left, in_right] in self.steps {
             for i in 0..H {
                 for j in 0..V {
                     // SAFETY: the caller's promise.
-                    let (a, b) = unsafe { (*left[i].add(in_left), Reals::read(simd, right.add(in_right + j * lanes))) };
+                    let (a, b) = unsafe { (*left[i].add(in_left), Reals::read(simd, right.add(at[j]).add(in_right))) };
                     sums[i][j] = Reals::splat(simd, a).mul_add(b, sums[i][j]);
                 }
             }
         }
-        let (len, out) = (self.columns - column, &mut self.out[column..]);
         for i in 0..H {
-            let start: [_; V] = match self.start {
+            let start = match self.start {
                 Start::Zero => break,
-                Start::Output => Reals::load_each(simd, &out[row(i)[1]..]),
-                Start::From(bias) => Reals::load_each(simd, &bias[column..]),
+                Start::Output => &self.out[row(i)[1]..],
+                Start::From(bias) => bias,
             };
             for j in 0..V {
-                sums[i][j] = start[j] + sums[i][j];
+                sums[i][j] = Reals::load(simd, &start[at[j]..]) + sums[i][j];
             }
         }
-        if len >= V * lanes {
-            for i in 0..H {
-                Reals::store_each(sums[i], &mut out[row(i)[1]..]);
-            }
-        } else {
-            for (row, sums) in rows.iter().zip(sums) {
-                let (vectors, out) = (sums.map(|sum| sum.1), &mut out[row[1]..][..len]);
-                // SAFETY: both have at least `len` elements.
-                unsafe { copy_runs((vectors.as_ptr().cast(), 0), (out.as_mut_ptr(), 0), [1, len]) };
+        for i in 0..H {
+            let out = &mut self.out[row(i)[1]..][..self.columns];
+            if V > 1 || lanes <= out.len() {
+                for j in 0..V {
+                    sums[i][j].store(&mut out[at[j]..]);
+                }
+            } else {
+                let vector = sums[i][0].1;
+                // SAFETY: the vector is longer than the run.
+                unsafe { copy_runs(((&raw const vector).cast(), 0), (out.as_mut_ptr(), 0), [1, out.len()]) };
             }
         }
         rest

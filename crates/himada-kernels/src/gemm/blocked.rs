@@ -10,7 +10,7 @@ use super::ahead::Ahead;
 use super::grouped::{group_rows, pack_groups};
 use super::matrix::{Matrix, MatrixMut, chunks};
 use super::pack::{pack, packed_len};
-use super::plan::{FETCHING_ROWS, FINISHED_LEN, Form, Method, ROW_BLOCK};
+use super::plan::{FETCHING_ROWS, FINISHED_LEN, Form, Method, ROW_BLOCK, outruns_memory};
 use super::serial::{Sequel, add};
 use super::source::Operand;
 use super::strip::{Chores, Panels, Start, multiply_block};
@@ -77,6 +77,7 @@ impl<T: Lane> Blocked<'_, T> {
         let later_right = next.map_or(self.sequel.operands[1], |[k, j]| self.right.block(k.clone(), j.clone()).ahead());
         let (mut chores, mut later_right, mut finished) = (Chores::default(), Some(later_right), 0);
         let row_block = method.row_block(self.left, [depths.len(), columns.len()]);
+        let fetches_output = outruns_memory(self.out.shape(), self.right.shape()[0]);
         for these in row_blocks(rows, row_block) {
             let left = self.left.block(these.clone(), depths.clone());
             let in_place = left.stored().filter(|_| method.reads_left_in_place(left.window, columns.len()));
@@ -89,6 +90,11 @@ impl<T: Lane> Blocked<'_, T> {
                 && let Some(lines) = later_right.take()
             {
                 chores.ahead[1] = pace(lines, rows - these.start);
+            }
+            if fetches_output && chores.ahead[1].is_done() {
+                let shape = [row_block.min(rows - these.end), columns.len()];
+                let lines = Ahead::runs(self.out.pointer(these.end, columns.start), shape, self.out.stride());
+                chores.ahead[1] = pace(lines, these.len());
             }
             match stays {
                 None if these.start == 0 => self.pack_and_add(left, right, buffer, block, &mut chores),

@@ -175,6 +175,13 @@ fn suits_dots(rows: usize, right: Window, tile: TileShape) -> bool {
         && (right.shape[1] < tile.lanes || !right.has_dense_rows())
 }
 
+/// Whether the tiles of a product are done before the lines that they write could come from memory, so that the
+/// output has to be fetched a block ahead. A 1x1 convolution that widens an image gains up to a third.
+#[inline]
+pub(super) fn outruns_memory([rows, columns]: [usize; 2], depth: usize) -> bool {
+    depth <= 64 && rows * columns >= FINISHED_LEN
+}
+
 /// Whether a product is one block for one thread, and so brief that no other [`Method`] could make up for its planning.
 #[inline]
 pub(super) fn is_small(left: Window, right: Window, tile: TileShape) -> bool {

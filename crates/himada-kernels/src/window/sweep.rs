@@ -30,6 +30,18 @@ pub(crate) struct Pixel {
     pub target_place: usize,
 }
 
+impl Pixel {
+    #[inline(always)]
+    fn moved(self, step: Self) -> Self {
+        Self {
+            source: self.source.wrapping_add(step.source),
+            target: self.target.wrapping_add(step.target),
+            source_place: self.source_place.wrapping_add(step.source_place),
+            target_place: self.target_place.wrapping_add(step.target_place),
+        }
+    }
+}
+
 /// One tap, relative to a pixel's first. A pixel's taps come in the source's order.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tap {
@@ -116,12 +128,18 @@ impl Sweep {
                 for column in &columns {
                     self.list_taps([depth, row, column], &mut taps);
                     let mut count = 0;
-                    self.for_pixels(bounds[0].clone(), [depth, row, column], |pixel| {
-                        pixels[count] = Pixel { target: pixel.target - origin, ..pixel };
-                        count += 1;
-                        if count == PIXEL_BATCH {
-                            visit(&pixels, &taps);
-                            count = 0;
+                    self.for_rows(bounds[0].clone(), [depth, row, column], |mut pixel, step| {
+                        let mut left = column.len;
+                        pixel.target -= origin;
+                        while left > 0 {
+                            let some = left.min(PIXEL_BATCH - count);
+                            for slot in &mut pixels[count..count + some] {
+                                (*slot, pixel) = (pixel, pixel.moved(step));
+                            }
+                            (left, count) = (left - some, (count + some) % PIXEL_BATCH);
+                            if count == 0 {
+                                visit(&pixels, &taps);
+                            }
                         }
                     });
                     if count > 0 {
@@ -148,9 +166,17 @@ impl Sweep {
         }
     }
 
+    /// Calls `each` with the first pixel in every row of the runs, and the step to the next pixel.
     #[inline(always)]
-    fn for_pixels(&self, images: Range<usize>, [depth, row, column]: [&Run; 3], mut each: impl FnMut(Pixel)) {
-        let [depths, rows, columns] = &self.lines;
+    fn for_rows(&self, images: Range<usize>, [depth, row, column]: [&Run; 3], mut each: impl FnMut(Pixel, Pixel)) {
+        let ([depths, rows, columns], [source_len, target_len, _]) = (&self.lines, self.lengths);
+        let pixel = |[source_image, target_image]: [usize; 2], source_place: usize, target_place: usize| Pixel {
+            source: (source_image + source_place).wrapping_mul(source_len),
+            target: (target_image + target_place).wrapping_mul(target_len),
+            source_place,
+            target_place,
+        };
+        let step = pixel([0, 0], column.sources.step.cast_unsigned(), column.targets.step.cast_unsigned());
         for image in images {
             let source_image = image * depths.sources * rows.sources * columns.sources;
             let target_image = image * depths.targets * rows.targets * columns.targets;
@@ -158,13 +184,8 @@ impl Sweep {
                 for y in 0..row.len {
                     let source_row = (depth.sources.at(z) * rows.sources + row.sources.at(y)) * columns.sources;
                     let target_row = (depth.targets.at(z) * rows.targets + row.targets.at(y)) * columns.targets;
-                    for x in 0..column.len {
-                        let source_place = source_row + column.sources.at(x);
-                        let target_place = target_row + column.targets.at(x);
-                        let source = (source_image + source_place) * self.lengths[0];
-                        let target = (target_image + target_place) * self.lengths[1];
-                        each(Pixel { source, target, source_place, target_place });
-                    }
+                    let [source, target] = [source_row + column.sources.first, target_row + column.targets.first];
+                    each(pixel([source_image, target_image], source, target), step);
                 }
             }
         }
