@@ -3,6 +3,7 @@
 //! Every form of indexing becomes one map from a picked position to an element of the table: some
 //! strides, plus an index times a scale. All indices are checked before anything is written.
 
+mod crowded;
 mod indices;
 mod nonzero;
 mod picks;
@@ -11,15 +12,9 @@ mod runs;
 pub(crate) use indices::{IndexSink, check as check_indices, check_index_dtype, read_indices};
 pub use nonzero::Nonzero;
 
-use crate::memory::Buffer;
-use crate::packed::{Packed, fill_packed};
 use crate::threads::SharedSlice;
-use crate::{AnyView, AnyViewMut, DType, Dims, Error, Layout, Result, block};
+use crate::{AnyView, AnyViewMut, DType, Dims, Error, Layout, Result};
 use picks::Picks;
-
-/// With this many values for each element of a table, as in a histogram, sums of f32 are kept in f64. They would
-/// otherwise lose a rounding with each value, and converting so small a table costs next to nothing.
-const CROWDED: usize = 64;
 
 /// How integers pick elements of a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +84,7 @@ pub fn gather(table: &AnyView, indexing: Indexing, indices: &AnyView, out: AnyVi
 
 /// Updates the elements of `table` that `indices` picks with `values`. Values that land on one element
 /// do so in row-major order, with any number of threads. The half types can only be assigned.
-/// Sums of f32 are kept in f64 if there are 64 or more values for each element of the table.
+/// Sums of f32 are kept in f64 where thousands of values land on one element.
 pub fn scatter(
     table: AnyViewMut,
     indexing: Indexing,
@@ -100,32 +95,26 @@ pub fn scatter(
     if table.dtype() != values.dtype() {
         return Err(Error::DTypeMismatch(table.dtype(), values.dtype()));
     }
-    let (len, (bytes, layout)) = (table.layout().len(), table.into_parts());
-    let apply = |write: runs::Mover, table: &mut [u8], layout: &Layout, dtype: DType| {
-        let picks = Picks::new(layout, indexing, indices, values.layout())?;
-        let (len, table) = (table.len() / dtype.size(), SharedSlice::new(table));
-        // SAFETY: both layouts lie within their bytes, the indices were checked, and runs on different
-        // threads share no element of the table.
-        picks.for_runs(Some(len), &|run| unsafe { write(table.as_ptr(), values.bytes().as_ptr(), run) });
-        Ok(())
-    };
-    if (update, values.dtype()) != (Update::Add, DType::F32) || !(1..=values.layout().len() / CROWDED).contains(&len) {
-        return apply(runs::writer(values.dtype(), update)?, bytes, &layout, values.dtype());
+    if (update, values.dtype()) == (Update::Add, DType::F32) {
+        return crowded::add(table, indexing, indices, values);
     }
-    let (order, mut sums) = (layout.natural_order(), Buffer::<u8>::new(len * size_of::<f64>())?);
-    block::cast(
-        DType::F32,
-        DType::F64,
-        &mut sums,
-        &Packed::new(&AnyView::new(bytes, DType::F32, layout.clone())?, &order)?,
-    );
-    apply(runs::ADD_WIDENED, &mut sums, &Layout::dense(layout.shape(), order.iter().copied())?, DType::F64)?;
-    fill_packed(AnyViewMut::new(bytes, DType::F32, layout)?, &order, |out| {
-        block::cast(DType::F64, DType::F32, out, &sums)
-    })
+    let (mover, (bytes, layout)) = (runs::writer(values.dtype(), update)?, table.into_parts());
+    // SAFETY: the table has this layout, and the values' type.
+    unsafe { Picks::new(&layout, indexing, indices, values.layout())?.write(mover, bytes, values.dtype(), values) };
+    Ok(())
 }
 
 /// Refuses what [`gather`] or [`scatter`] would, given the shape of the output or of the values.
 pub fn check(table: &Layout, indexing: Indexing, indices: &AnyView, picked: &[usize]) -> Result<()> {
-    Picks::new(table, indexing, indices, &Layout::contiguous(picked)?).map(drop)
+    let shape = indexing.picked_shape(table, indices.shape())?;
+    if picked != &shape[..] {
+        return Err(Error::shapes(picked, &shape, "values have the shape that the indices pick"));
+    }
+    match indexing {
+        Indexing::Elements(axis) | Indexing::Slices(axis) => indices::check(indices, table.shape()[axis]),
+        Indexing::Coordinates => {
+            let count = indices.shape()[indices.shape().len() - 1];
+            indices::check_coordinates(indices, &table.shape()[..count])
+        }
+    }
 }

@@ -5,10 +5,12 @@
 
 use std::ops::Range;
 
+use super::runs::Mover;
 use super::{Indexing, indices};
 use crate::simd::vectorized;
+use crate::threads::SharedSlice;
 use crate::walk::nest;
-use crate::{AnyView, Axes, Axis, Error, Layout, Offsets, Result, threads};
+use crate::{AnyView, Axes, Axis, DType, Layout, Offsets, Result, threads};
 
 const DENSE: usize = 0;
 const TABLE: usize = 1;
@@ -47,10 +49,7 @@ pub(super) struct Picks<'a> {
 
 impl<'a> Picks<'a> {
     pub(super) fn new(table: &'a Layout, indexing: Indexing, indices: &'a AnyView<'a>, dense: &Layout) -> Result<Self> {
-        let shape = indexing.picked_shape(table, indices.shape())?;
-        if dense.shape() != &shape[..] {
-            return Err(Error::shapes(dense.shape(), &shape, "values have the shape that the indices pick"));
-        }
+        super::check(table, indexing, indices, dense.shape())?;
         // The indices' axes, from axis `first` on, replace the table's axes in `replaced`.
         let (mut source, mut coordinate_step) = (indices.layout().strides(), 0);
         let (first, replaced, added) = match indexing {
@@ -62,10 +61,6 @@ impl<'a> Picks<'a> {
                 (0, 0..indices.shape()[batch], batch)
             }
         };
-        match indexing {
-            Indexing::Coordinates => indices::check_coordinates(indices, &table.shape()[replaced.clone()])?,
-            _ => indices::check(indices, table.shape()[replaced.start])?,
-        }
         let indexed = replaced.start..replaced.start + added;
         let strides = |axis: usize| {
             let in_table = match axis.checked_sub(indexed.end) {
@@ -80,11 +75,49 @@ impl<'a> Picks<'a> {
         let (mut axes, mut next_indexed) = (Axes::new(), indexed.clone());
         for &axis in dense.natural_order().iter() {
             let axis = if indexed.contains(&axis) { next_indexed.next().unwrap_or(axis) } else { axis };
-            nest(&mut axes, Axis { size: shape[axis], strides: strides(axis) });
+            nest(&mut axes, Axis { size: dense.shape()[axis], strides: strides(axis) });
         }
         end_with_line_and_row(&mut axes);
         let origin = [dense.offset(), table.offset(), indices.layout().offset()];
         Ok(Self { axes, origin, indices, scales: &table.strides()[replaced], coordinate_step })
+    }
+
+    /// The loop along each pick's row: on the dense side, then in the table.
+    pub(super) fn row(&self) -> Axis<2> {
+        row_of(&self.axes)
+    }
+
+    /// The most picks that one element of the table could get.
+    pub(super) fn most_on_one_element(&self) -> usize {
+        self.axes.iter().filter(|axis| axis.strides[TABLE] == 0).map(|axis| axis.size).product()
+    }
+
+    /// Where some picks lie in the table: from each `stretch` of them, the one that `choose` makes of its number.
+    pub(super) fn sample(&self, stretch: usize, choose: impl Fn(usize) -> usize) -> Vec<isize> {
+        let loops = &self.axes[..self.axes.len() - 1];
+        let mut offsets = vec![0; loops.iter().map(|axis| axis.size).product::<usize>() / stretch];
+        for (index, offset) in offsets.chunks_mut(1).enumerate() {
+            let start = Offsets::new(loops, self.origin, index * stretch + choose(index) % stretch).next();
+            self.locate(start.expect("the pick is one of them"), &UNIT, offset);
+        }
+        offsets
+    }
+
+    /// Has `mover` take `values` to a table of `dtype`.
+    ///
+    /// # Safety
+    /// The picks must have been made for these values and for a layout within `table`, whose types `mover` takes.
+    pub(super) unsafe fn write(&self, mover: Mover, table: &mut [u8], dtype: DType, values: &AnyView) {
+        let (len, table) = (table.len() / dtype.size(), SharedSlice::new(table));
+        // SAFETY: the caller's promise. The indices were checked, and runs on different threads share no element.
+        self.for_runs(Some(len), &|run| unsafe { mover(table.as_ptr(), values.bytes().as_ptr(), run) });
+    }
+
+    /// Calls `task` for runs that cover each picked position once, on this thread.
+    pub(super) fn for_runs_in_order(&self, task: &mut dyn FnMut(&Run)) {
+        if self.axes.iter().all(|axis| axis.size > 0) {
+            self.visit(&self.axes, self.origin, EVERYWHERE, task);
+        }
     }
 
     /// Calls `task` for runs that cover each picked position once. If the table is written, which takes the
@@ -100,28 +133,25 @@ impl<'a> Picks<'a> {
             axis => axis.size.min(4 * threads),
         };
         if threads == 1 {
-            return if len > 0 {
-                self.visit(&self.axes, self.origin, EVERYWHERE, task)
-            };
+            return self.for_runs_in_order(&mut &*task);
         }
         if let Some(table_len) = written.filter(|_| self.axes[row].size >= LONG_ROW) {
             return threads::run(threads, cost, &|index| {
                 let owned = threads::share(table_len, threads, index);
-                self.visit(&self.axes, self.origin, owned.start as isize..owned.end as isize, task);
+                self.visit(&self.axes, self.origin, owned.start as isize..owned.end as isize, &mut &*task);
             });
         }
         let cut = (0..=row).rev().max_by_key(|&at| shares(at)).unwrap_or(row);
         threads::run(shares(cut), cost, &|index| {
             let (mut axes, share) = (self.axes.clone(), threads::share(self.axes[cut].size, shares(cut), index));
             axes[cut].size = share.len();
-            self.visit(&axes, advance(self.origin, &axes[cut], share.start), EVERYWHERE, task);
+            self.visit(&axes, advance(self.origin, &axes[cut], share.start), EVERYWHERE, &mut &*task);
         });
     }
 
-    fn visit(&self, axes: &[Axis<3>], origin: [usize; 3], owned: Range<isize>, task: &dyn Fn(&Run)) {
-        let [outer @ .., line, row] = axes else { unreachable!("the loops end with a line and a row") };
-        let row = Axis { size: row.size, strides: [row.strides[DENSE], row.strides[TABLE]] };
-        let mut offsets = [0; RUN_LEN];
+    fn visit(&self, axes: &[Axis<3>], origin: [usize; 3], owned: Range<isize>, task: &mut dyn FnMut(&Run)) {
+        let [outer @ .., line, _] = axes else { unreachable!("the loops end with a line and a row") };
+        let (row, mut offsets) = (row_of(axes), [0; RUN_LEN]);
         for origin in Offsets::new(outer, origin, 0) {
             for skip in (0..line.size).step_by(RUN_LEN) {
                 let (start, table) = (advance(origin, line, skip), &mut offsets[..RUN_LEN.min(line.size - skip)]);
@@ -149,6 +179,13 @@ impl<'a> Picks<'a> {
 }
 
 const EVERYWHERE: Range<isize> = 0..isize::MAX;
+const UNIT: Axis<3> = Axis { size: 1, strides: [0; 3] };
+
+#[inline]
+fn row_of(axes: &[Axis<3>]) -> Axis<2> {
+    let Axis { size, strides } = axes[axes.len() - 1];
+    Axis { size, strides: [strides[DENSE], strides[TABLE]] }
+}
 
 fn advance(origin: [usize; 3], axis: &Axis<3>, steps: usize) -> [usize; 3] {
     std::array::from_fn(|side| origin[side].wrapping_add_signed(axis.strides[side] * steps as isize))
@@ -156,7 +193,6 @@ fn advance(origin: [usize; 3], axis: &Axis<3>, steps: usize) -> [usize; 3] {
 
 /// Only loops that move through the table change places, so the picks of one element stay in order.
 fn end_with_line_and_row(axes: &mut Axes<3>) {
-    const UNIT: Axis<3> = Axis { size: 1, strides: [0; 3] };
     let is_row = |axis: &Axis<3>| axis.strides[INDICES] == 0 && axis.strides[TABLE] != 0;
     let row = if axes.last().is_some_and(is_row) { axes.pop().unwrap_or(UNIT) } else { UNIT };
     let mut line = axes.iter().rposition(|axis| !is_row(axis)).map_or(UNIT, |at| axes.remove(at));

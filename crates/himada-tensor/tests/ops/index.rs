@@ -128,6 +128,34 @@ fn a_crowded_table_loses_none_of_its_values_to_rounding() {
 }
 
 #[test]
+fn a_few_crowded_rows_of_a_large_table_lose_nothing_to_rounding() {
+    let (rng, large, count) = (&mut seeded(), f64::from(1 << 24), 20_000);
+    // Every third pick goes to row 7, a stretch of them to row 90, and the others two to a row.
+    let row_of = |pick: usize| match pick {
+        _ if pick.is_multiple_of(3) => 7,
+        10_000..16_000 => 90,
+        _ => 100 + pick / 2,
+    };
+    let rows: Vec<i64> = (0..count).map(|pick| row_of(pick) as i64).collect();
+    let mut counts = vec![0.0; count];
+    rows.iter().for_each(|&row| counts[row as usize] += 1.0);
+    let pairs: Vec<i64> = rows.iter().flat_map(|&row| [row; 2]).collect();
+    for (indexing, indices) in [
+        (Indexing::Slices(0), Tensor::from_slice(&rows, &[count])),
+        (Indexing::Coordinates, Tensor::from_slice(&rows, &[count, 1])),
+        (Indexing::Elements(0), Tensor::from_slice(&pairs, &[count, 2])),
+    ] {
+        let table = Sample::new(&[count, 2], DType::F32, rng, |rng| large + f64::from(2 * rng.random_range(0..9)));
+        let ones = Tensor::full(&[count, 2], 1, DType::F32).unwrap();
+        let sums = table.tensor.clone().scatter(indexing, indices.unwrap(), ones, Update::Add).unwrap();
+        for (at, sum) in positions(&[count, 2]).zip(sums.to_vec::<f32>().unwrap()) {
+            let error = f64::from(sum) - table.at(&at) - counts[at[0]];
+            assert!(error.abs() <= 2.0, "{indexing:?} is off by {error} at {at:?}");
+        }
+    }
+}
+
+#[test]
 fn every_index_is_checked() {
     let table = floats(&[0.0; 6], &[2, 3]);
     let refusal = |indexing, indices| table.clone().gather(indexing, indices).unwrap_err();
