@@ -222,6 +222,13 @@ impl Layout {
         check_reach(self.offset, self.shape.iter().copied().zip(self.strides.iter().copied()), len)
     }
 
+    /// Checks that every position is an element of its own in a slice of `len`, as those of a mutable view are.
+    #[inline]
+    pub fn check_writable(&self, len: usize) -> Result<()> {
+        self.check_bounds(len)?;
+        if self.is_injective() { Ok(()) } else { Err(Error::Overlap) }
+    }
+
     /// Exchanges two axes.
     #[inline]
     pub fn swap(mut self, a: usize, b: usize) -> Result<Self> {

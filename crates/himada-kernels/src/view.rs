@@ -57,8 +57,8 @@ pub struct ViewMut<'a, T> {
 impl<'a, T> ViewMut<'a, T> {
     /// A view of `data` through `layout`, whose positions must not overlap.
     pub fn new(data: &'a mut [T], layout: Layout) -> Result<Self> {
-        layout.check_bounds(data.len())?;
-        if layout.is_injective() { Ok(Self { data, layout }) } else { Err(Error::Overlap) }
+        layout.check_writable(data.len())?;
+        Ok(Self { data, layout })
     }
 
     /// A row-major view of the start of `data`.
@@ -178,8 +178,8 @@ impl<'a> AnyViewMut<'a> {
     /// A view of `bytes`, which must be aligned for `dtype`, through `layout`, whose positions must not overlap.
     #[inline]
     pub fn new(bytes: &'a mut [u8], dtype: DType, layout: Layout) -> Result<Self> {
-        layout.check_bounds(elements_in(bytes, dtype)?)?;
-        if layout.is_injective() { Ok(Self { bytes, layout, dtype }) } else { Err(Error::Overlap) }
+        layout.check_writable(elements_in(bytes, dtype)?)?;
+        Ok(Self { bytes, layout, dtype })
     }
 
     /// The element type.

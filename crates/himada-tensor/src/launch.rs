@@ -6,7 +6,7 @@ use himada_kernels::queue::{self, Storage};
 use smallvec::SmallVec;
 
 use crate::profile::recorder::{self, Watch};
-use crate::{AnyView, AnyViewMut, DType, Error, Layout, Result, Tensor};
+use crate::{AnyView, AnyViewMut, DType, Layout, Result, Tensor};
 
 /// A kernel that fills or changes one view from others.
 pub(crate) trait Kernel: Fn(&[AnyView], AnyViewMut) -> Result<()> + Send + 'static {}
@@ -33,7 +33,7 @@ pub(crate) fn on_views<'a>(
         }
         return kernel(&views, &[], AnyViewMut::new(out.write()?, dtype, layout.clone())?);
     }
-    check_output(layout, out.len() / dtype.size())?;
+    layout.check_writable(out.len() / dtype.size())?;
     // Layouts are copied: reading one in place would take its reference count from this core's cache.
     let (mut forms, layout) = (SmallVec::<[(DType, Layout); 3]>::new(), layout.clone());
     inputs.for_each(|input| forms.push((input.dtype(), input.layout().clone())));
@@ -45,12 +45,6 @@ pub(crate) fn on_views<'a>(
         }
         kernel(&views, &bytes[forms.len()..], AnyViewMut::new(outputs[0], dtype, layout.clone())?)
     })
-}
-
-/// Refuses now what making the view of an output would refuse later.
-pub(crate) fn check_output(layout: &Layout, len: usize) -> Result<()> {
-    layout.check_bounds(len)?;
-    if layout.is_injective() { Ok(()) } else { Err(Error::Overlap) }
 }
 
 impl Tensor {

@@ -15,8 +15,9 @@ use std::ptr::NonNull;
 use bytemuck::Pod;
 
 use crate::queue::line::{Ticket, is_done};
+use crate::simd::LINE;
 use crate::{Error, Result};
-use pool::{ALIGNMENT, Allocation, POOL, size_class};
+use pool::{Allocation, POOL, size_class};
 pub use pool::{PoolStats, stats, trim};
 pub(crate) use pool::{enforce_cap, wants_drain};
 #[doc(hidden)]
@@ -59,10 +60,10 @@ impl<T: Pod> Buffer<T> {
     /// Where the elements start.
     #[inline]
     pub(crate) fn address(&self) -> NonNull<T> {
-        const { assert!(align_of::<T>() <= ALIGNMENT) };
+        const { assert!(align_of::<T>() <= LINE) };
         let start = self.allocation.bytes.all.cast::<u8>();
         // SAFETY: an allocation has this much room to spare.
-        unsafe { start.add(start.addr().get().wrapping_neg() % ALIGNMENT) }.cast()
+        unsafe { start.add(start.addr().get().wrapping_neg() % LINE) }.cast()
     }
 
     /// Gives the buffer back while the launches up to `ticket` may still use it.

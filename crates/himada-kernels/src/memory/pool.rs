@@ -14,9 +14,8 @@ use parking_lot::Mutex;
 use super::system::Bytes;
 use crate::Result;
 use crate::queue::line::{Ticket, is_done};
+use crate::simd::LINE;
 
-/// A cache line, and the widest vector.
-pub(super) const ALIGNMENT: usize = 64;
 /// Size classes between one power of two and the next: at most an eighth of a buffer is waste.
 const CLASSES_PER_DOUBLING: usize = 8;
 /// The classes, from its own up, that a request may be served from. With twice as many, long-lived gradients sit in
@@ -44,10 +43,10 @@ pub(crate) fn wants_drain() -> bool {
 /// The index and the capacity of the smallest size class that holds `bytes`.
 #[inline]
 pub(super) fn size_class(bytes: usize) -> (usize, usize) {
-    let last_line = bytes.saturating_sub(1) / ALIGNMENT;
+    let last_line = bytes.saturating_sub(1) / LINE;
     let shift = (last_line / CLASSES_PER_DOUBLING).checked_ilog2().unwrap_or(0) as usize;
     let steps = last_line >> shift;
-    (shift * CLASSES_PER_DOUBLING + steps, ((steps + 1) << shift) * ALIGNMENT)
+    (shift * CLASSES_PER_DOUBLING + steps, ((steps + 1) << shift) * LINE)
 }
 
 /// One allocation from the system, with room to align it.
@@ -136,7 +135,7 @@ impl Pool {
         // A mapping's addresses are used once, so buffers that are freed at every step do better with the allocator.
         let is_kept = matches!(config().memory, MemoryMode::Balanced | MemoryMode::High);
         let is_large = capacity >= SHARING_BYTES && self.stats.live_bytes.saturating_add(capacity) >= SHARING_TOTAL;
-        let allocation = Allocation { bytes: Bytes::new(capacity + ALIGNMENT, is_kept && is_large)?, class };
+        let allocation = Allocation { bytes: Bytes::new(capacity + LINE, is_kept && is_large)?, class };
         self.make_room(capacity);
         self.stats.system_bytes += capacity as u64;
         self.lend(&allocation);
@@ -217,7 +216,7 @@ mod tests {
         let mut last = size_class(0);
         for bytes in 1..300_000 {
             let (class, capacity) = size_class(bytes);
-            assert!(capacity >= bytes && capacity <= bytes + bytes / 8 + ALIGNMENT, "{bytes} gets {capacity}");
+            assert!(capacity >= bytes && capacity <= bytes + bytes / 8 + LINE, "{bytes} gets {capacity}");
             assert!((class, capacity) == last || (class == last.0 + 1 && capacity > last.1));
             last = (class, capacity);
         }

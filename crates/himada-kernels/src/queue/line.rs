@@ -182,6 +182,11 @@ pub(super) fn wait(ticket: Ticket) {
     }
 }
 
+/// [`wait`], and then [`tidy`] whether or not there was anything to wait for.
+pub(super) fn settle(ticket: Ticket) {
+    if is_done(ticket) { tidy() } else { work_until(ticket) }
+}
+
 #[cold]
 fn work_until(ticket: Ticket) {
     let pause = Pause::to_serve();

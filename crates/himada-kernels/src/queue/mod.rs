@@ -153,8 +153,7 @@ pub(crate) fn drain() {
 pub fn sync() -> Result<()> {
     let (synced, last) = (SYNCED.replace(LAST.get()), LAST.get());
     if synced < last {
-        line::wait(last);
-        line::tidy();
+        line::settle(last);
     }
     note_read();
     failure::check(synced + 1..last + 1)

@@ -4,7 +4,6 @@ use himada_kernels::resample::{image_shape, window_count};
 use himada_kernels::{Dims, concat, copy};
 use smallvec::SmallVec;
 
-use crate::launch::check_output;
 use crate::{AnyView, AnyViewMut, Error, Layout, Result, Tensor};
 
 /// A `cat` that adds at most this fraction to its first tensor looks like a step of a growing cache.
@@ -25,7 +24,7 @@ impl Tensor {
         }
         self.update(&[&value], |this| {
             let part = region(this.layout().clone())?;
-            check_output(&part, this.node.len)?;
+            part.check_writable(this.node.len)?;
             if !part.shape().iter().eq(value.shape()) {
                 return Err(Error::shapes(
                     value.shape(),
