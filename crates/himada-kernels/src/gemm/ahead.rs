@@ -31,7 +31,9 @@ impl Ahead {
         let window = if window.strides[1] == 1 { window } else { window.transposed() };
         let [runs, len] = if window.strides[0] == window.shape[1] as isize { [1, window.len()] } else { window.shape };
         let run_stride = window.strides[0].wrapping_mul(bits as isize) / 8;
-        let run_bytes = if window.strides[1] == 1 { len * bits / 8 } else { 0 };
+        // A run that starts within a line may reach into one more.
+        let slack = if (address.addr() | run_stride.cast_unsigned()).is_multiple_of(LINE) { 0 } else { LINE - 1 };
+        let run_bytes = if window.strides[1] == 1 && len > 0 { len * bits / 8 + slack } else { 0 };
         let lines = runs * run_bytes.div_ceil(LINE);
         Self { run: address.addr(), run_stride, run_bytes, offset: 0, lines, pace: 0 }
     }

@@ -36,9 +36,10 @@ const KEPT_KERNELS: usize = 3 << 20;
 /// Up to this many tiles, it is cheaper to keep them than the kernels.
 const FEW_TILES: usize = 64;
 /// The most tiles that are kept at a time. The kernels are transformed again for each round.
-const ROUND_TILES: usize = 144;
-/// The input channels whose kernels a task transforms and then multiplies.
-const ROUND_DEPTH: usize = 64;
+const ROUND_TILES: usize = 72;
+/// The input channels whose kernels a task transforms and then multiplies. With twice as many, and twice the tiles,
+/// a step outgrows Zen 5's L2 and takes a third longer.
+const ROUND_DEPTH: usize = 32;
 /// The elements of each tap that are rearranged at a time, so that all nine stay in L1.
 const STAGED: usize = 256;
 
@@ -188,7 +189,15 @@ impl<T: Real> Pass<'_, T> {
                         self.transform_kernels(step(index), kernels.tail_mut(0));
                         (kernels.tail(0), self.job.staged_lines(step(index + 1)))
                     };
-                    let lines = [next, Ahead::default()];
+                    let image = if (index + 1) / blocks == own.start {
+                        self.source_block(tiles.clone(), part(read, depth, (index + 1) % blocks))
+                            .lines(self.job.source.as_ptr())
+                    } else if depths.end == read {
+                        self.target_block(tiles.clone(), channels.clone()).lines(self.out.as_ptr())
+                    } else {
+                        Ahead::default()
+                    };
+                    let lines = [next, image];
                     let chores = &mut fetching(lines, points, [tiles.len(), width, depths.len()], self.tile);
                     let start = if depths.start == 0 { Start::Zero } else { Start::Output };
                     let shape = [tiles.len(), channels.len(), depths.len()];

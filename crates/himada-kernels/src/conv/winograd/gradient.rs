@@ -20,8 +20,10 @@ use crate::threads::{self, SharedSlice, share};
 
 /// The most channels on each side of a task's block. Each task transforms its own.
 const BLOCK_CHANNELS: usize = 96;
-/// The tiles that are transformed and then multiplied.
-const BLOCK_TILES: usize = 72;
+/// The fewest and the most tiles that are transformed and then multiplied, and between those, the elements at each
+/// of their points: a third of Zen 5's L2 in all.
+const BLOCK_TILES: [usize; 2] = [32, 72];
+const POINT_LEN: usize = 2304;
 /// The tiles that make transforming a partial sum back cheap, and those that are worth it to occupy a thread.
 const PART_TILES: [usize; 2] = [256, 32];
 /// The input channels that are transformed back and then transposed: whole squares for the transposition.
@@ -68,7 +70,8 @@ fn sum_block<T: Real>(
     let (geometry, tile) = (job.geometry, TileShape::of::<T>());
     let ([_, rows, columns], tiling) = (geometry.slides, tiling(geometry.batch, geometry.slides, scheme.side));
     let (height, width) = (sources.len(), targets.len().next_multiple_of(tile.lanes));
-    let depth = tiles.len().div_ceil(tiles.len().div_ceil(BLOCK_TILES));
+    let most = (POINT_LEN / (height + width)).clamp(BLOCK_TILES[0], BLOCK_TILES[1]);
+    let depth = tiles.len().div_ceil(tiles.len().div_ceil(most));
     let shapes = [[depth, height], [depth, width], [height, width]];
     let [mut inputs, mut gradients, mut sums] = shapes.map(|shape| Squares::scratch(scheme.points(), shape));
     if width != targets.len() {
