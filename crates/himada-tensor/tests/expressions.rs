@@ -74,7 +74,7 @@ impl Pair {
 fn random_op(rng: &mut StdRng, [a, b, c]: [&Pair; 3]) -> Result<Pair> {
     let (x, y, z) = (a.tensor.clone(), b.tensor.clone(), c.tensor.clone());
     let axes: Vec<usize> = (0..3).filter(|_| rng.random_bool(0.45)).collect();
-    Ok(match rng.random_range(0..11) {
+    Ok(match rng.random_range(0..14) {
         0 => Pair::new(x.binary(BinaryOp::Add, y)?, |at| a.at(at) + b.at(at)),
         1 | 2 => Pair::new(x.binary(BinaryOp::Sub, y)?, |at| a.at(at) - b.at(at)),
         3 => Pair::new(x.binary(BinaryOp::Mul, y)?, |at| a.at(at) * b.at(at)),
@@ -87,6 +87,15 @@ fn random_op(rng: &mut StdRng, [a, b, c]: [&Pair; 3]) -> Result<Pair> {
         }
         8 => a.reduce(ReduceOp::Min, &axes, f64::min)?,
         9 => a.reduce(ReduceOp::Sum, &[2], |a, b| a + b)?,
+        10 => {
+            let sum = x.binary(BinaryOp::Mul, y)?.binary(BinaryOp::Add, z.relu()?)?;
+            Pair::new(sum, |at| a.at(at) * b.at(at) + c.at(at).max(0.0))
+        }
+        11 => {
+            let difference = x.binary(BinaryOp::Mul, y)?.binary(BinaryOp::Sub, z.unary(UnaryOp::Abs)?)?;
+            Pair::new(difference, |at| a.at(at) * b.at(at) - c.at(at).abs())
+        }
+        12 => Pair::new(z.binary(BinaryOp::Sub, x.binary(BinaryOp::Mul, y)?)?, |at| c.at(at) - a.at(at) * b.at(at)),
         _ => a.reduce(ReduceOp::Sum, &axes, |a, b| a + b)?,
     })
 }

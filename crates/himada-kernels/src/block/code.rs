@@ -43,11 +43,19 @@ pub(super) enum Code {
     GreaterEqual,
     /// `x = if x != 0 { a } else { b }`
     Select,
+    /// `x = x + a * b`, where the product is rounded, as in the next two
+    AddProduct,
+    /// `x = x - a * b`
+    SubProduct,
+    /// `x = a * b - x`
+    SubFromProduct,
     /// Asks for this half of a later chunk of `a`, whose elements have this size.
     Fetch {
         half: u8,
         size: u8,
     },
+    /// Ends a run, which spares every other instruction a test for that.
+    End,
 }
 
 impl Code {

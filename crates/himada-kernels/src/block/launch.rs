@@ -73,7 +73,7 @@ impl Compiled<'_> {
             _ => with_outputs,
         };
         // The requests would double the cost of a single op whose data is still in L2.
-        let is_light = self.instructions.len() <= 3
+        let is_light = self.instructions.len() <= 4
             && self.program.len * 4 * self.width <= HardwareDNA::get().caches.l2_or_typical();
         if self.program.len >= FETCHED_LEN && !is_light {
             let is_full = |value: &Value| self.program.entries[value.index()].level == Level::Full;

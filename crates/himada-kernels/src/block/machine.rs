@@ -90,11 +90,21 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
     #[inline(always)]
     unsafe fn execute(self, instructions: &[Instruction], slots: &[Slot], accumulator: &mut [F32s<S>; N]) {
         let zero = F32s::splat(self.simd, 0.0);
-        for instruction in instructions {
-            // SAFETY: the caller gives every operand a slot that covers this position.
+        let mut next = instructions.as_ptr();
+        loop {
+            // SAFETY: the last instruction is an end, and the caller gives every operand a slot that covers this position.
             unsafe {
+                let instruction = &*next;
+                next = next.add(1);
                 let slot = *slots.get_unchecked(instruction.a.index());
                 macro_rules! update {
+                    (|$x:ident, $a:ident, $b:ident| $formula:expr) => {{
+                        let other = *slots.get_unchecked(instruction.b.index());
+                        for vector in 0..N {
+                            let ($x, $a, $b) = (accumulator[vector], self.load(slot, vector), self.load(other, vector));
+                            accumulator[vector] = $formula;
+                        }
+                    }};
                     (|$x:pat_param, $a:pat_param| $formula:expr) => {
                         for vector in 0..N {
                             let ($x, $a) = (accumulator[vector], self.load(slot, vector));
@@ -111,13 +121,12 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
                     };
                 }
                 match_formula!(instruction.code, update, {
+                    Code::End => return,
                     Code::Load => update!(|_, a| a),
-                    Code::Select => {
-                        let other = *slots.get_unchecked(instruction.b.index());
-                        for (vector, x) in accumulator.iter_mut().enumerate() {
-                            *x = x.equal(zero).select(self.load(other, vector), self.load(slot, vector));
-                        }
-                    }
+                    Code::Select => update!(|x, a, b| x.equal(zero).select(b, a)),
+                    Code::AddProduct => update!(|x, a, b| x + a * b),
+                    Code::SubProduct => update!(|x, a, b| x - a * b),
+                    Code::SubFromProduct => update!(|x, a, b| a * b - x),
                     Code::Fetch { half, size } => {
                         let len = N * S::F32_LANES / 2;
                         let first = (self.position + self.ahead + usize::from(half) * len) * usize::from(size);
@@ -217,5 +226,6 @@ pub(super) fn advance(slots: &mut [Slot], strides: &[(Value, usize)]) {
 /// [`CHUNK`] if not. The slots that are stored to must be writable, and no other thread may use them.
 #[inline]
 pub(super) unsafe fn run(instructions: &[Instruction], slots: &mut [Slot], span: &Span) {
+    assert!(instructions.last().is_some_and(|last| last.code == Code::End));
     dispatch(Run { instructions, slots, span });
 }

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::BinaryOp::{Add, Mul, Sub};
 use super::{Fold, Generator, KeptMoments, Op, Pattern, ReduceOp};
 use crate::{DType, Element, Error, Result, Scalar};
 
@@ -89,7 +90,15 @@ impl Program {
 
     /// The last value that reads `value`. An output from there on can take an input's place at no cost.
     pub fn last_reader(&self, value: Value) -> Value {
-        self.entries[value.index()].last_reader
+        let reader = self.entries[value.index()].last_reader;
+        let next = self.entries[reader.index()].last_reader;
+        if self.may_absorb(next, reader) { next } else { reader }
+    }
+
+    /// Whether `term` is a product and `reader` a sum or a difference, which may then read the factors itself.
+    pub(super) fn may_absorb(&self, reader: Value, term: Value) -> bool {
+        let [reader, term] = [reader, term].map(|value| self.entries[value.index()].definition);
+        matches!((reader, term), (Definition::Apply(Op::Binary(Add | Sub)), Definition::Apply(Op::Binary(Mul))))
     }
 
     /// The pattern of the input with this number, unless it is read in order.

@@ -3,6 +3,8 @@
 //! Neighbouring cheap f32 ops become one run of the accumulator machine; every other op is a step
 //! of its own. Homes are reused once their last reader is done, so that a block stays in cache.
 
+mod emit;
+
 use std::ops::Range;
 
 use smallvec::SmallVec;
@@ -10,7 +12,7 @@ use smallvec::SmallVec;
 use super::code::Code;
 use super::machine::Instruction;
 use super::program::{Definition, Entry};
-use super::{Level, Op, Program, ReduceOp, Source, Value};
+use super::{Level, Op, Program, Source, Value};
 use crate::{DType, Error, Result};
 
 /// Where a value's block is kept.
@@ -47,6 +49,8 @@ pub(super) struct Usage {
     needs_block: bool,
     /// Whether its home must last for the whole block.
     pinned: bool,
+    /// Whether it is a product that its one reader takes for itself, which saves a store and two loads.
+    is_absorbed: bool,
 }
 
 /// Hands out numbered homes, the most recently freed first.
@@ -83,7 +87,7 @@ pub(super) struct Compiled<'a> {
     pub cost: usize,
     /// The value in the accumulator, which has not been stored yet.
     held: Option<Value>,
-    /// The machine run that is being emitted.
+    /// The machine run that is being emitted, or zero.
     run: u32,
 }
 
@@ -94,8 +98,15 @@ const GENERATE_COST: usize = 32;
 
 impl<'a> Compiled<'a> {
     pub fn new(program: &'a Program, sources: &[Source], outputs: &[Value]) -> Result<Self> {
-        let unused =
-            Usage { home: Home::None, reads: 0, last_reader: Value(0), run: 0, needs_block: false, pinned: false };
+        let unused = Usage {
+            home: Home::None,
+            reads: 0,
+            last_reader: Value(0),
+            run: 0,
+            needs_block: false,
+            pinned: false,
+            is_absorbed: false,
+        };
         let mut compiled = Self {
             program,
             usage: SmallVec::from_elem(unused, program.entries.len()),
@@ -128,32 +139,6 @@ impl<'a> Compiled<'a> {
         inputs.chain(outputs.map(|(index, _)| Value(index)))
     }
 
-    /// Spreads requests for the next block of `streams` evenly among the machine's instructions.
-    ///
-    /// All streams go through the same few loads of the machine, in bursts, which hides them from the hardware's
-    /// prefetchers. On Zen 5, this makes a long program on data from memory four times as fast, and a sum twice.
-    pub fn fetch_ahead(&mut self, streams: &[Value]) {
-        let is_full = |step: &Step| if let Step::Machine(Level::Full, run) = step { run.len() } else { 0 };
-        let (places, fetches) = (self.steps.iter().map(is_full).sum::<usize>(), 2 * streams.len());
-        let (plain, mut place, mut fetch) = (std::mem::take(&mut self.instructions), 0, 0);
-        for step in &mut self.steps {
-            let Step::Machine(level, run) = step else { continue };
-            let start = self.instructions.len();
-            for &instruction in &plain[run.clone()] {
-                place += usize::from(*level == Level::Full);
-                while fetch * places < place * fetches {
-                    let stream = streams[fetch / 2];
-                    let size = self.program.entries[stream.index()].dtype.size() as u8;
-                    let code = Code::Fetch { half: fetch as u8 % 2, size };
-                    self.instructions.push(Instruction { code, a: stream, b: stream });
-                    fetch += 1;
-                }
-                self.instructions.push(instruction);
-            }
-            *run = start..self.instructions.len();
-        }
-    }
-
     /// The elementwise op that `entry` amounts to on one block, and the level at which it runs.
     fn elementwise(&self, entry: &Entry) -> Option<(Op, Level)> {
         match entry.definition {
@@ -170,7 +155,7 @@ impl<'a> Compiled<'a> {
             let usage = &mut self.usage[output.index()];
             *usage = Usage { reads: usage.reads + 1, needs_block: true, pinned: true, ..*usage };
         }
-        let (mut runs, mut open) = (0, None);
+        let (mut runs, mut open, mut next) = (0, None, Value(0));
         for (index, entry) in entries.iter().enumerate().rev() {
             if self.usage[index].reads == 0 {
                 continue;
@@ -190,16 +175,40 @@ impl<'a> Compiled<'a> {
             runs += u32::from(level.is_some() && level != open);
             open = level;
             let run = if level.is_some() { runs } else { 0 };
-            let usage = &mut self.usage[index];
-            usage.run = run;
+            let value = Value(index as u32);
+            self.usage[index].run = run;
+            // A product that carries on a chain just before its reader is in the accumulator anyway.
+            let is_computed = |operand: &Value| !entries[operand.index()].operands().is_empty();
+            let is_held = self.usage[index].last_reader == next && entry.operands().iter().any(is_computed);
+            let is_absorbed = !is_held && self.can_be_absorbed(value);
+            let reader = if is_absorbed { self.usage[index].last_reader } else { value };
+            (self.usage[index].is_absorbed, next) = (is_absorbed, if is_absorbed { next } else { value });
             for operand in entry.operands() {
                 let usage = &mut self.usage[operand.index()];
                 usage.reads += 1;
-                usage.last_reader = usage.last_reader.max(Value(index as u32));
+                usage.last_reader = usage.last_reader.max(reader);
                 usage.needs_block |= run == 0;
             }
         }
         Ok(())
+    }
+
+    /// Whether `value` is a product that only a sum or a difference in its own machine run reads, as its only such term.
+    fn can_be_absorbed(&self, value: Value) -> bool {
+        let Usage { reads, last_reader, run, pinned, .. } = self.usage[value.index()];
+        self.program.may_absorb(last_reader, value)
+            && (reads, pinned) == (1, false)
+            && run != 0
+            && run == self.usage[last_reader.index()].run
+            && self.absorbed_factors(last_reader).is_none()
+    }
+
+    /// The factors of the product that `reader` has absorbed, if it has.
+    fn absorbed_factors(&self, reader: Value) -> Option<[Value; 2]> {
+        let entries = &self.program.entries;
+        let product =
+            entries[reader.index()].operands().iter().find(|operand| self.usage[operand.index()].is_absorbed)?;
+        entries[product.index()].operands().try_into().ok()
     }
 
     /// Lets each output be computed in place, unless that would overwrite an input that is still
@@ -254,16 +263,18 @@ impl<'a> Compiled<'a> {
                 (_, None) => ROW_COST,
             };
             match elementwise {
+                _ if self.usage[index].is_absorbed => continue,
                 Some((op, level)) if self.usage[index].run != 0 => self.emit_op(value, op, level),
                 _ => {
-                    self.store_held(0);
+                    self.end_run();
                     self.give_home(value);
                     self.steps.push(Step::Compute(value));
                 }
             }
-            entry.operands().iter().for_each(|&operand| self.release(operand, value));
+            let factors = self.absorbed_factors(value);
+            entry.operands().iter().chain(factors.iter().flatten()).for_each(|&operand| self.release(operand, value));
         }
-        self.store_held(0);
+        self.end_run();
     }
 
     fn give_home(&mut self, value: Value) {
@@ -287,76 +298,5 @@ impl<'a> Compiled<'a> {
                 Home::None | Home::Output(_) => {}
             }
         }
-    }
-
-    fn emit(&mut self, code: Code, a: Value, b: Value) {
-        self.instructions.push(Instruction { code, a, b });
-        if let Some(Step::Machine(_, instructions)) = self.steps.last_mut() {
-            instructions.end = self.instructions.len();
-        }
-    }
-
-    /// Stores the accumulator's value, unless the `taken` reads that the next op makes from there are all that it has.
-    fn store_held(&mut self, taken: u32) {
-        if let Some(value) = self.held.take()
-            && self.usage[value.index()].reads > taken
-        {
-            self.give_home(value);
-            self.emit(Code::Store, value, value);
-        }
-    }
-
-    /// Adds `term` to the running `sum`. The term stays in the accumulator, where the next op may well want it.
-    fn emit_sum(&mut self, sum: Value, term: Value) {
-        let mut code = Code::Accumulate;
-        if self.held == Some(term) {
-            self.usage[term.index()].reads -= 1;
-            if self.usage[term.index()].reads == 0
-                && self.instructions.last().is_some_and(|last| last.code == Code::Neg)
-            {
-                self.instructions.pop();
-                (code, self.held) = (Code::Deduct, None);
-            }
-        } else {
-            self.store_held(0);
-            self.emit(Code::Load, term, term);
-        }
-        self.emit(code, sum, sum);
-    }
-
-    fn emit_op(&mut self, value: Value, op: Op, level: Level) {
-        let run = self.usage[value.index()].run;
-        if self.run != run {
-            self.store_held(0);
-            self.steps.push(Step::Machine(level, self.instructions.len()..self.instructions.len()));
-            self.run = run;
-        }
-        let entry = &self.program.entries[value.index()];
-        if let (Definition::Reduce(ReduceOp::Sum), &[term]) = (entry.definition, entry.operands()) {
-            return self.emit_sum(value, term);
-        }
-        let code = |swapped| Code::of(op, swapped).expect("the op runs on the machine");
-        // The operand that the accumulator must hold, how many reads that serves, and the instruction.
-        let (first, taken, code, a, b) = match *entry.operands() {
-            [yes, no, condition] => (condition, 1, code(false), yes, no),
-            [left, right] if left == right && code(false) == Code::Mul => (left, 2, Code::Square, value, value),
-            [left, right] if left == right && code(false) == Code::Add => (left, 2, Code::Double, value, value),
-            [left, right] if code(false) == Code::Max && self.program.is_zero(right) => {
-                (left, 1, Code::Rectify, value, value)
-            }
-            [left, right] if self.held == Some(right) => (right, 1, code(true), left, left),
-            [left, right] => (left, 1, code(false), right, right),
-            // A unary op ignores its operand; a reduction's is its own running result.
-            [only] => (only, 1, code(false), value, value),
-            _ => unreachable!("an elementwise op has operands"),
-        };
-        if self.held == Some(first) {
-            self.store_held(taken);
-        } else {
-            self.store_held(0);
-            self.emit(Code::Load, first, first);
-        }
-        self.emit(code, a, b);
-        self.held = Some(value);
     }
 }
