@@ -50,15 +50,14 @@ pub(super) fn sum<const N: usize>(fold: Fold, input: &[f32], pivots: &[f32], out
                 stride: columns,
                 block,
                 out: std::array::from_fn(|which| {
-                    let row = (part * N + which) * columns;
+                    let row = ((group * N + which) * parts + part % parts) * columns;
                     // SAFETY: each task has its own part and strip.
                     unsafe { results.slice_mut(row + strip.start..row + strip.end) }
                 }),
             });
         }
     });
-    partials
-        .map_or(Ok(()), |partials| sum::<1>(Fold { groups, rows: parts, columns: N * columns }, &partials, &[], out))
+    partials.map_or(Ok(()), |partials| sum::<1>(Fold { groups: groups * N, rows: parts, columns }, &partials, &[], out))
 }
 
 /// Some rows, `stride` apart, of as many columns as each of `out` has.

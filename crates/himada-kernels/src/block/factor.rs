@@ -4,6 +4,8 @@
 //! those scalings are most of the pass's arithmetic, and without them four sums are two. A sum may round
 //! differently for it, but has the same range. A product is lifted by more than any factor, so it underflows no
 //! sooner than it would have, and after any sign of overflow the sums are taken again as they were written.
+//!
+//! What is left of a sum may then follow from [moments](super::moments), with no pass at all.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;

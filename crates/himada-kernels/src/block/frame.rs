@@ -1,4 +1,4 @@
-//! One task's scratch space, and running the compiled steps on one block.
+//! One thread's scratch space, and running the compiled steps on one block.
 //!
 //! Values are reached through raw pointers, because an output may be an input too. The compiler
 //! gives a step's result a home apart from its operands, so the slices made here never alias.

@@ -83,7 +83,7 @@ impl Compiled<'_> {
         self
     }
 
-    /// A frame for one task of a whole run.
+    /// A frame for one thread's tasks in a whole run.
     fn frame<'a>(&'a self, sources: &'a [Source<'a>], capacity: usize) -> Frame<'a> {
         let mut frame = Frame::new(self, sources, capacity);
         frame.share = self.program.len.div_ceil(threads::count_for(self.total_cost()));

@@ -4,11 +4,13 @@
 //! wait for the one before. All three follow from the sums about a pivot near the mean. Where the pivot turns out
 //! to be so far from the centre that the result would cancel, the sum is taken as it was written.
 
+use std::fmt;
 use std::sync::OnceLock;
 
 use super::program::Definition;
 use super::{BinaryOp, Fold, Op, Pattern, Program, Source, Value, columns};
 use crate::memory::Buffer;
+use crate::scratch::Scratch;
 use crate::{Layout, Result};
 
 /// The rows whose mean is the pivot. For normal values, it is then a quarter of a deviation from the true one.
@@ -17,7 +19,6 @@ const SAMPLES: usize = 16;
 const MOST_CANCELLED: f64 = 4.0;
 
 /// A place for the moments of one f32 array. Its owner drops it when the array's values change.
-#[derive(Debug)]
 pub struct KeptMoments {
     fold: Fold,
     /// How a row of centres for each group is read beside the array.
@@ -31,9 +32,9 @@ struct Moments {
     sums: Buffer<f32>,
 }
 
-impl std::fmt::Debug for Moments {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Moments").finish_non_exhaustive()
+impl fmt::Debug for KeptMoments {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeptMoments").field("fold", &self.fold).finish_non_exhaustive()
     }
 }
 
@@ -51,15 +52,17 @@ impl KeptMoments {
             return Ok(moments);
         }
         let Fold { rows, columns, .. } = self.fold;
-        let (mut pivots, mut sums) =
-            (Buffer::<f32>::zeroed(self.fold.results())?, Buffer::new(3 * self.fold.results())?);
+        let (mut pivots, mut sums) = (Buffer::<f32>::new(self.fold.results())?, Buffer::new(3 * self.fold.results())?);
+        let mut totals = Scratch::<f64>::new(columns);
         for (pivots, group) in pivots.chunks_mut(columns).zip(array.chunks(rows * columns)) {
+            // In f64, so that a constant column is its own pivot.
+            totals.fill(0.0);
             for sample in 0..SAMPLES {
                 // Steps of the golden ratio fall on different images, and on different places in them.
                 let row = ((sample + 1) as f64 * 0.618_033_988_75).fract() * rows as f64;
-                pivots.iter_mut().zip(&group[row as usize * columns..]).for_each(|(pivot, x)| *pivot += x);
+                totals.iter_mut().zip(&group[row as usize * columns..]).for_each(|(total, &x)| *total += f64::from(x));
             }
-            pivots.iter_mut().for_each(|pivot| *pivot /= SAMPLES as f32);
+            pivots.iter_mut().zip(&*totals).for_each(|(pivot, total)| *pivot = (total / SAMPLES as f64) as f32);
         }
         columns::sum::<3>(self.fold, array, &pivots, &mut sums)?;
         Ok(self.moments.get_or_init(|| Moments { pivots, sums }))

@@ -88,7 +88,8 @@ impl Program {
         }
     }
 
-    /// The last value that reads `value`. An output from there on can take an input's place at no cost.
+    /// The last value that reads `value`, or that may absorb the product which does.
+    /// An output from there on can take an input's place at no cost.
     pub fn last_reader(&self, value: Value) -> Value {
         let reader = self.entries[value.index()].last_reader;
         let next = self.entries[reader.index()].last_reader;

@@ -175,6 +175,8 @@ impl<T: Real> Kernel for Product<'_, T> {
         );
         let width = self.columns.next_multiple_of(lanes);
         assert!(self.steps.is_empty() || row[0] + step[0] < self.left.len() && step[1] + width <= self.right.len());
+        // A vector that is moved back would add again to the lanes that an earlier tile has stored.
+        assert!(width == self.columns || !matches!(self.start, Start::Output));
         for column in (0..width).step_by(2 * lanes) {
             let mut rows = self.rows;
             while !rows.is_empty() {

@@ -14,7 +14,8 @@ use crate::{AnyView, AnyViewMut, DType, Layout, Result};
 const CROWDED: usize = 64;
 /// The most values that may be added in f32 unchecked: about as many as in a block of a matrix product.
 const LONGEST_CHAIN: usize = 1024;
-/// A row is crowded if it is among this many samples, with one taken from every so many picks.
+/// A row is crowded if at least this many samples pick it, with one taken from every so many picks. A row with 2,048
+/// picks at random places is then missed once in ten thousand times, and one with 4,096 once in ten billion.
 const CROWDED_SAMPLES: usize = 4;
 const SAMPLED_PICKS: usize = 128;
 
@@ -48,7 +49,7 @@ struct Crowds {
 
 impl Crowds {
     fn sum(picks: &Picks, table: &[f32], values: &[f32]) -> Self {
-        if picks.most_on_one_element() <= LONGEST_CHAIN {
+        if picks.most_on_one_element() <= LONGEST_CHAIN || picks.row().size == 0 {
             return Self::default();
         }
         let (len, [value_step, step]) = (picks.row().size, picks.row().strides);

@@ -1,6 +1,6 @@
 //! Batch normalization of `[batch, channels, ..]`, with parameters and statistics of shape `[channels]`.
 //!
-//! Whatever is constant over a channel is combined there first, so no pass divides. Training reads the input twice for
+//! Whatever is constant over a channel is combined there first, so no pass divides. Training reads the input once for
 //! its statistics, and the output fuses with what follows. The gradient is one pass of two sums, and one expression.
 
 use himada_kernels::Dims;

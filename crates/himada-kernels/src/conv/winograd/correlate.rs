@@ -23,7 +23,7 @@ use crate::simd::Real;
 use crate::threads::{self, SharedSlice, share};
 use crate::window::Slide;
 
-// These sizes come from sweeps over ResNet layers on Zen 3. Halving or doubling one costs up to 5%.
+// These sizes come from sweeps over ResNet layers on Zen 3, and those of a round from Zen 5.
 
 /// The tiles that a task carries through all three steps, when the kernels are kept.
 const BLOCK_TILES: usize = 8 * HEIGHT;
