@@ -12,12 +12,12 @@ use crate::{AnyView, AnyViewMut, DType, Layout, Result};
 
 /// With this many values for each element, as in a histogram, converting the whole table costs next to nothing.
 const CROWDED: usize = 64;
-/// The most values that may be added in f32 unchecked: about as many as in a block of a matrix product.
-const LONGEST_CHAIN: usize = 1024;
-/// A row is crowded if at least this many samples pick it, with one taken from every so many picks. A row with 2,048
-/// picks at random places is then missed once in ten thousand times, and one with 4,096 once in ten billion.
-const CROWDED_SAMPLES: usize = 4;
-const SAMPLED_PICKS: usize = 128;
+/// The most values that may be added in f32 unchecked. Samples would tell little about fewer.
+const LONGEST_CHAIN: usize = 2048;
+/// A row is crowded if at least this many samples pick it, with one taken from every so many picks. With 4,096 picks at
+/// random places it is then missed once in 700 times, and with 8,192 once in 10^8. With 64, it is all but never suspected.
+const CROWDED_SAMPLES: usize = 6;
+const SAMPLED_PICKS: usize = 256;
 
 /// [`scatter`](super::scatter) for sums of f32.
 pub(super) fn add(table: AnyViewMut, indexing: Indexing, indices: &AnyView, values: &AnyView) -> Result<()> {

@@ -85,7 +85,7 @@ pub fn gather(table: &AnyView, indexing: Indexing, indices: &AnyView, out: AnyVi
 /// Updates the elements of `table` that `indices` picks with `values`. Values that land on one element
 /// do so in row-major order, with any number of threads. The half types can only be assigned.
 /// Sums of f32 are kept in f64 if there are 64 values for each element of the table, and otherwise where a sample of the
-/// indices shows that hundreds or more land on one element.
+/// indices shows that thousands land on one element.
 pub fn scatter(
     table: AnyViewMut,
     indexing: Indexing,

@@ -22,6 +22,8 @@ const RUN_LEN: usize = 128;
 const SHORT_LINE: usize = 8;
 /// Rows of at least this many elements are worth a thread's passing over those of the others.
 const LONG_ROW: usize = 32;
+/// The cycles that a lone pick takes to locate, most of them waiting for its index.
+const SAMPLE_COST: usize = 400;
 
 /// Some picks, each of a row of elements. All offsets and strides count elements.
 pub(super) struct Run<'a> {
@@ -93,13 +95,16 @@ impl<'a> Picks<'a> {
     }
 
     /// Where some picks lie in the table: from each `stretch` of them, the one that `choose` makes of its number.
-    pub(super) fn sample(&self, stretch: usize, choose: impl Fn(usize) -> usize) -> Vec<isize> {
+    pub(super) fn sample(&self, stretch: usize, choose: impl Fn(usize) -> usize + Sync) -> Vec<isize> {
         let loops = &self.axes[..self.axes.len() - 1];
         let mut offsets = vec![0; loops.iter().map(|axis| axis.size).product::<usize>() / stretch];
-        for (index, offset) in offsets.chunks_mut(1).enumerate() {
-            let start = Offsets::new(loops, self.origin, index * stretch + choose(index) % stretch).next();
-            self.locate(start.expect("the pick is one of them"), &UNIT, offset);
-        }
+        let cost = offsets.len() * SAMPLE_COST;
+        threads::for_chunks(&mut offsets, 1, cost, &|indices, offsets| {
+            for (index, offset) in indices.zip(offsets.chunks_mut(1)) {
+                let start = Offsets::new(loops, self.origin, index * stretch + choose(index) % stretch).next();
+                self.locate(start.expect("the pick is one of them"), &UNIT, offset);
+            }
+        });
         offsets
     }
 
