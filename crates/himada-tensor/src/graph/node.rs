@@ -82,8 +82,8 @@ pub(crate) struct Node {
 pub(crate) struct Derived {
     /// Where convolutions keep their form of them, if they are a weight.
     pub weight: OnceLock<Arc<KeptWeight>>,
-    /// Where sums keep their moments, if their variance has been asked for.
-    pub moments: OnceLock<Arc<KeptMoments>>,
+    /// Where sums keep their moments, for the last variance that was asked for.
+    pub moments: Mutex<Option<Arc<KeptMoments>>>,
     /// The last costly function of them, while something holds it.
     pub image: Mutex<Option<(UnaryOp, Weak<Node>)>>,
 }
@@ -136,8 +136,8 @@ impl Node {
     }
 
     #[inline]
-    pub fn moments(&self) -> Option<&Arc<KeptMoments>> {
-        self.derived.get()?.moments.get()
+    pub fn moments(&self) -> Option<Arc<KeptMoments>> {
+        self.derived.get()?.moments.lock().clone()
     }
 
     /// The stage of the node, which is zero once it is finished.

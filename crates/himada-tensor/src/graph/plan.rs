@@ -158,7 +158,7 @@ impl Plan {
         let index = self.inputs.iter().enumerate().position(is_same).unwrap_or_else(|| {
             let value = self.program.input(level, node.dtype, pattern.cloned());
             if let Some(place) = node.moments().filter(|_| pattern.is_none() && self.program.fold().is_some()) {
-                self.program.keep_moments(value, place.clone());
+                self.program.keep_moments(value, place);
             }
             self.inputs.push(Input { node: node.clone(), value, level, is_aligned: pattern.is_none() });
             self.inputs.len() - 1

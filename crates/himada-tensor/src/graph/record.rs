@@ -79,7 +79,8 @@ fn expect_variance(squares: &Node, fold: Fold) -> Option<()> {
         _ => None,
     };
     let array = left_of(&*left_of(squares, BinaryOp::Mul)?, BinaryOp::Sub)?;
-    array.derived().moments.set(KeptMoments::new(fold)?.into()).ok()
+    *array.derived().moments.lock() = Some(KeptMoments::new(fold)?.into());
+    Some(())
 }
 
 fn record_pending(dtype: DType, len: usize, expression: Expression) -> Result<Arc<Node>> {

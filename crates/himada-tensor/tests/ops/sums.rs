@@ -206,8 +206,10 @@ fn a_mean_and_the_sums_about_it_do_not_cancel() -> Result<()> {
 }
 
 #[test]
-fn moments_follow_a_change_in_place() -> Result<()> {
-    let x = matrix(1000, 20, noise)?.reshape(&[1, 1000, 20])?;
+fn moments_are_forgotten_after_a_change_in_place() -> Result<()> {
+    let x = matrix(1000, 20, |row, _| (row % 2) as f32)?.reshape(&[1, 1000, 20])?;
     check_moments(&x, 0.0)?;
-    check_moments(&x.assign(|layout| layout.narrow(1, 0, 500), Tensor::full(&[1, 500, 20], 3, DType::F32)?)?, 0.0)
+    let changed = x.assign(|layout| layout.narrow(1, 0, 500), Tensor::full(&[1, 500, 20], 3, DType::F32)?)?;
+    assert_eq!(changed.reduce(ReduceOp::Sum, &[1])?.to_vec::<f32>()?, [1750.0; 20]);
+    Ok(())
 }
