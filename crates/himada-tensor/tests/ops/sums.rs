@@ -187,14 +187,12 @@ fn noise(row: usize, column: usize) -> f32 {
 
 #[test]
 fn a_mean_and_the_sums_about_it_do_not_cancel() -> Result<()> {
-    let kinds: [fn(usize, usize) -> f32; 7] = [
+    let kinds: [fn(usize, usize) -> f32; 6] = [
         noise,
         |row, column| noise(row, column) + 1e5 * column as f32,
         |row, column| 1e-12 * (noise(row, column) + 3.0),
         |row, column| row as f32 + noise(row, column),
         |_, column| 0.1 * column as f32,
-        // Each column has one outlier, which in some of them lands among the samples.
-        |row, column| if row % 1000 == 600 + column { 1e6 } else { 1e-3 * noise(row, column) },
         |row, column| [f32::NAN, f32::INFINITY].get(column).filter(|_| row == 5).copied().unwrap_or(noise(row, column)),
     ];
     for (kind, shift) in kinds.into_iter().flat_map(|kind| [(kind, 0.0), (kind, -40.0)]) {
@@ -203,6 +201,13 @@ fn a_mean_and_the_sums_about_it_do_not_cancel() -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn an_outlier_among_the_samples_of_a_pivot_costs_no_accuracy() -> Result<()> {
+    // The first sample is the row at the golden section.
+    let value = |row, column| if row == 61_803 { 1e6 + 1e5 * noise(0, column) } else { 1e-3 * noise(row, column) };
+    check_moments(&matrix(100_000, 16, value)?.reshape(&[1, 100_000, 16])?, 0.0)
 }
 
 #[test]
