@@ -16,7 +16,7 @@ const CHAINS: usize = 4;
 /// The elements in a block of rows, which is fetched while the one before it is added. Two take half of a small L1.
 const BLOCK_LEN: usize = 2048;
 /// The most blocks that are added one after another.
-const PART_BLOCKS: usize = 128;
+const PART_BLOCKS: usize = 64;
 /// The elements that are worth a partial result, and the number of those to aim at.
 const PART_LEN: usize = 32 << 10;
 const PARTS: usize = 64;

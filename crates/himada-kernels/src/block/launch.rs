@@ -24,7 +24,7 @@ const LONG_BLOCK: usize = 4 * SHORT_BLOCK;
 /// The shortest program that fetches ahead. In a shorter one, most requests would fall past its end.
 const FETCHED_LEN: usize = 4 * LONG_BLOCK;
 /// The blocks that are worth a partial result of a reduction, and the most that are added one after another.
-const PART_BLOCKS: [usize; 2] = [32, 128];
+const PART_BLOCKS: [usize; 2] = [32, 64];
 /// The partial results to aim at, so that threads end together. Each costs about as much as eight blocks of a plain sum.
 const PARTS: usize = 16;
 
