@@ -338,6 +338,9 @@ impl Layout {
             return Ok(Some(reshaped));
         }
         reshaped.offset = self.offset;
+        if self.is_contiguous() {
+            return Ok(Some(reshaped));
+        }
         // Each run of evenly spaced elements can be cut anew, but no new axis may span two runs.
         let mut runs = merge_axes([self], 0..self.rank());
         let (mut left, mut stride) = (1, 1);

@@ -62,13 +62,16 @@ impl<T: Pod> DerefMut for Scratch<T> {
 }
 
 impl<T> Drop for Scratch<T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let Some(buffer) = self.buffer.take()
-            && config().memory != MemoryMode::Minimal
-            && buffer.len() <= LARGEST_KEPT
-        {
-            SPARE.try_with(|spare| spare.borrow_mut().push(buffer)).ok();
+        if let Some(buffer) = self.buffer.take() {
+            keep(buffer);
         }
+    }
+}
+
+fn keep(buffer: Buffer) {
+    if config().memory != MemoryMode::Minimal && buffer.len() <= LARGEST_KEPT {
+        SPARE.try_with(|spare| spare.borrow_mut().push(buffer)).ok();
     }
 }

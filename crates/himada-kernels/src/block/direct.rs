@@ -5,12 +5,10 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::code::Code;
 use super::fold::{self, Task};
-use super::single::{Side, Single};
+pub use super::single::{Formula, Side};
 use super::{Fold, Op, Pattern, ReduceOp, loops};
 use crate::scratch::Scratch;
-use crate::simd::dispatch;
 use crate::view::elements_in;
 use crate::{DType, Element, Error, Result, Scalar, with_width};
 
@@ -28,14 +26,14 @@ pub enum Operand<'a> {
 impl<'a> Operand<'a> {
     /// The operand's `len` elements, consecutive: where they lie if they are, and otherwise in `staged`.
     #[inline(always)]
-    fn block(self, dtype: DType, len: usize, staged: &'a mut Option<Scratch<u8>>) -> Result<&'a [u8]> {
+    fn block(self, dtype: DType, len: usize, staged: &'a mut Scratch<u8>) -> Result<&'a [u8]> {
         match self {
             Self::Stored(bytes, None) if elements_in(bytes, dtype)? == len => Ok(bytes),
             _ => self.stage(dtype, len, staged),
         }
     }
 
-    fn stage(self, dtype: DType, len: usize, staged: &'a mut Option<Scratch<u8>>) -> Result<&'a [u8]> {
+    fn stage(self, dtype: DType, len: usize, staged: &'a mut Scratch<u8>) -> Result<&'a [u8]> {
         match self {
             Self::Stored(bytes, None) => Err(Error::shapes(
                 &[len],
@@ -44,14 +42,14 @@ impl<'a> Operand<'a> {
             )),
             Self::Stored(bytes, Some(pattern)) => {
                 pattern.check(len, elements_in(bytes, dtype)?)?;
-                let block = staged.insert(Scratch::new(len * dtype.size()));
-                with_width!(dtype, T => pattern.gather::<T>(cast_slice(bytes), 0, cast_slice_mut(block)));
-                Ok(block)
+                staged.resize(len * dtype.size());
+                with_width!(dtype, T => pattern.gather::<T>(cast_slice(bytes), 0, cast_slice_mut(staged)));
+                Ok(staged)
             }
             Self::Constant(value) => {
-                let block = staged.insert(Scratch::new(len * dtype.size()));
-                loops::fill(dtype, block, value);
-                Ok(block)
+                staged.resize(len * dtype.size());
+                loops::fill(dtype, staged, value);
+                Ok(staged)
             }
             Self::Output => Err(Error::Invalid("only an op that keeps its type and length can run in place".into())),
         }
@@ -59,49 +57,36 @@ impl<'a> Operand<'a> {
 }
 
 /// Fills `out`, of type `to`, with `op` of `operands`, of type `from`.
-#[inline(always)]
 pub fn apply(op: Op, from: DType, to: DType, operands: &[Operand], out: &mut [u8]) -> Result<()> {
     op.check(operands.len(), from, to)?;
     let len = elements_in(out, to)?;
     if len == 0 {
         return Ok(());
     }
-    if let (DType::F32, Some(code), 1 | 2) = (to, Code::of(op, false), operands.len()) {
-        return apply_formula(code, operands, cast_slice_mut(out));
-    }
-    apply_in_loops(op, from, to, operands, out)
-}
-
-fn apply_in_loops(op: Op, from: DType, to: DType, operands: &[Operand], out: &mut [u8]) -> Result<()> {
-    let len = out.len() / to.size();
-    let (mut staged, mut blocks) = ([None, None, None], [&[][..]; 3]);
-    for ((operand, staged), block) in operands.iter().zip(&mut staged).zip(&mut blocks) {
+    let side = |operand: &Operand| match *operand {
+        Operand::Constant(value) => Side::Constant(f32::from_scalar(value)),
+        Operand::Stored(..) => Side::Input,
+        Operand::Output => Side::Output,
+    };
+    let formula = Formula::new(op, [side(&operands[0]), side(&operands[operands.len() - 1])]);
+    let formula = formula.filter(|_| to == DType::F32);
+    // A formula needs no copy of an operand that is a constant or the output.
+    let needed = operands.iter().filter(|operand| formula.is_none() || matches!(operand, Operand::Stored(..)));
+    let (mut staged, mut blocks) = (<[Scratch<u8>; 3]>::default(), [&[][..]; 3]);
+    for ((operand, staged), block) in needed.zip(&mut staged).zip(&mut blocks) {
         *block = match operand {
             Operand::Output if from == to => {
-                let copy = staged.insert(Scratch::<u8>::new(out.len()));
-                copy.copy_from_slice(out);
-                copy
+                staged.resize(out.len());
+                staged.copy_from_slice(out);
+                staged
             }
             _ => operand.block(from, len, staged)?,
         };
     }
-    loops::apply(op, from, to, out, blocks);
-    Ok(())
-}
-
-/// The machine's formulas need no copy of an operand that is a constant or the output.
-#[inline(always)]
-fn apply_formula(code: Code, operands: &[Operand], out: &mut [f32]) -> Result<()> {
-    let (len, mut staged) = (out.len(), [None, None]);
-    let single = &mut Single { code, sides: [Side::Output; 2], out };
-    for ((operand, staged), side) in operands.iter().zip(&mut staged).zip(&mut single.sides) {
-        match *operand {
-            Operand::Output => {}
-            Operand::Constant(value) => *side = Side::Constant(f32::from_scalar(value)),
-            Operand::Stored(..) => *side = Side::Elements(cast_slice(operand.block(DType::F32, len, staged)?)),
-        }
+    match formula {
+        Some(formula) => formula.apply(&blocks, out),
+        None => loops::apply(op, from, to, out, blocks),
     }
-    dispatch(single);
     Ok(())
 }
 
@@ -112,7 +97,8 @@ pub fn reduce(op: ReduceOp, dtype: DType, fold: Fold, operand: Operand, out: &mu
     if !fold.is_local() || results != fold.results() || results * rows == 0 {
         return Err(Error::Invalid(format!("{fold:?} cannot be reduced at once into {results} elements")));
     }
-    let (mut staged, mut spare) = (None, (columns > 1).then(|| Scratch::new(rows * columns * dtype.size())));
+    let (mut staged, mut spare) =
+        (Scratch::default(), (columns > 1).then(|| Scratch::new(rows * columns * dtype.size())));
     let task = Task::Fold { rows, columns, spare: spare.as_deref_mut().unwrap_or_default() };
     fold::reduce(op, dtype, task, out, operand.block(dtype, results * rows, &mut staged)?);
     Ok(())

@@ -109,14 +109,20 @@ fn fold_columns<'a>(out: &mut [u8], mut group: &'a [u8], spare: &'a mut [u8], ac
         group = rest;
     }
     out.copy_from_slice(&group[..row]);
-    group[row..].chunks_exact(row).for_each(|row| accumulate(out, row));
+    accumulate(out, &group[row..]);
 }
 
 fn run<T: Element>(task: Task, out: &mut [u8], input: &[u8], combine: impl Fn(T, T) -> T + Copy) {
+    // An input that is longer than the output is several rows, which are taken in turn.
     let accumulate: &dyn Fn(&mut [u8], &[u8]) = &|out, input| {
         over::<T>(
             #[inline(always)]
-            || accumulate(cast_slice_mut(out), cast_slice(input), combine),
+            || {
+                let out = cast_slice_mut(out);
+                for row in cast_slice(input).chunks(out.len()) {
+                    accumulate(out, row, combine);
+                }
+            },
         );
     };
     match task {

@@ -134,7 +134,7 @@ pub enum Op {
 impl Op {
     /// The number of operands.
     #[inline]
-    fn arity(self) -> usize {
+    pub(super) fn arity(self) -> usize {
         match self {
             Self::Unary(_) | Self::Cast => 1,
             Self::Binary(_) | Self::Compare(_) => 2,

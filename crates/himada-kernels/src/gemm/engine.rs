@@ -12,7 +12,7 @@ use super::code::SPAN;
 use super::grid::Grid;
 use super::matrix::{Matrix, MatrixMut, Window, chunks};
 use super::pack::{copy, pack, packed_len};
-use super::plan::{Method, ROW_BLOCK, depth_parts, is_small, prefers_transposed, share_units};
+use super::plan::{Form, Method, ROW_BLOCK, depth_parts, prefers_transposed, share_units};
 use super::serial::{Sequel, add};
 use super::sink::{Epilogue, Sink};
 use super::source::{Input, Operand, Storage, summed_in};
@@ -59,31 +59,41 @@ pub(super) fn product_blocked<T: Lane>(
     }
     let sides = [left.storage, right.storage];
     let (bias, sink) = (bias.map(|bias| bias.storage), Sink { bytes: SharedSlice::new(bytes), dtype, epilogue });
-    if batch.axes.is_empty() && is_small(batch.windows[LEFT], batch.windows[RIGHT], TileShape::of::<T>()) {
-        return match multiply_small(sides, bias, &batch, &sink) {
-            Some(()) => Ok(()),
-            // One block gives the same bits, however the operands are stored.
-            None => Engine { sides, bias, batch, method: Method::one_block::<T>(), sink }.run(1),
-        };
+    // SAFETY: the batch has the windows of a mutable view.
+    unsafe { run_batch(blocking, batch, sides, bias, sink) }
+}
+
+/// Computes a batch that is not empty.
+///
+/// # Safety
+/// The positions of its outputs must be distinct elements of the sink.
+pub(super) unsafe fn run_batch<T: Lane>(
+    blocking: Blocking,
+    batch: Batch,
+    sides: [Storage<T>; 2],
+    bias: Option<Storage<T>>,
+    sink: Sink,
+) -> Result<()> {
+    if batch.is_small::<T>() && multiply_small(sides, bias, &batch, &sink).is_some() {
+        return Ok(());
     }
-    let [left, right, out] = [LEFT, RIGHT, OUT].map(|matrix| batch.windows[matrix]);
-    let mut engine = Engine { sides, bias, batch, method: Method::one_block::<T>(), sink };
-    if prefers_transposed(left, right, out, engine.method.tile) != (blocking == Blocking::Turned) {
-        engine.transpose();
+    Engine::plan(blocking, batch, sides, bias, sink).run()
+}
+
+/// Adds a single product to what the sink holds, if the tile can do so with the bits of a product and then a sum.
+/// Returns whether it has.
+///
+/// # Safety
+/// As for [`run_batch`].
+pub(super) unsafe fn add_batch(batch: Batch, sides: [Storage<f32>; 2], sink: Sink) -> Result<bool> {
+    let engine = Engine { adds: true, ..Engine::plan(Blocking::Planned, batch, sides, None, sink) };
+    let (Method { form, depth_block, .. }, windows) = (engine.method, engine.batch.windows);
+    let is_one_block = matches!(form, Form::Blocked | Form::Sparse) && windows[LEFT].shape[1] <= depth_block;
+    if is_one_block && engine.parts == 1 && windows[OUT].has_dense_rows() {
+        engine.run().map(|()| true)
+    } else {
+        Ok(false)
     }
-    let (windows, count) = (&engine.batch.windows, engine.batch.len());
-    engine.method = Method::choose(engine.operands(windows), himada_core::config().precision, blocking);
-    // The order of the sums is fixed before any value is looked at.
-    let parts = depth_parts(count, windows[OUT].shape[0], windows[RIGHT]);
-    if const { matches!(T::DTYPE, DType::F32) }
-        && let Some((method, is_turned)) = sparse::choose(&engine.method, engine.operands(windows), windows[OUT], count)
-    {
-        engine.method = method;
-        if is_turned {
-            engine.transpose();
-        }
-    }
-    engine.run(parts)
 }
 
 /// Hands a single small product straight to the tile, if its operands are stored as they are summed.
@@ -113,22 +123,58 @@ fn multiply_small<T: Lane>(sides: [Storage<T>; 2], bias: Option<Storage<T>>, bat
 struct Engine<'a, T: Lane> {
     sides: [Storage<'a, T>; 2],
     bias: Option<Storage<'a, T>>,
+    /// Whether the sums start from what the output holds.
+    adds: bool,
     batch: Batch,
     method: Method,
+    /// The parts that the depth is cut into.
+    parts: usize,
     sink: Sink<'a>,
 }
 
-impl<T: Lane> Engine<'_, T> {
+impl<'a, T: Lane> Engine<'a, T> {
+    fn plan(
+        blocking: Blocking,
+        batch: Batch,
+        sides: [Storage<'a, T>; 2],
+        bias: Option<Storage<'a, T>>,
+        sink: Sink<'a>,
+    ) -> Self {
+        let [left, right, _, out] = batch.windows;
+        let mut engine = Self { sides, bias, adds: false, batch, method: Method::one_block::<T>(), parts: 1, sink };
+        // One block gives the same bits, however the operands are stored.
+        if engine.batch.is_small::<T>() {
+            return engine;
+        }
+        if prefers_transposed(left, right, out, engine.method.tile) != (blocking == Blocking::Turned) {
+            engine.transpose();
+        }
+        let (windows, count) = (&engine.batch.windows, engine.batch.len());
+        engine.method = Method::choose(engine.operands(windows), himada_core::config().precision, blocking);
+        // The order of the sums is fixed before any value is looked at.
+        engine.parts = depth_parts(count, windows[OUT].shape[0], windows[RIGHT]);
+        if const { matches!(T::DTYPE, DType::F32) }
+            && let Some((method, is_turned)) =
+                sparse::choose(&engine.method, engine.operands(windows), windows[OUT], count)
+        {
+            engine.method = method;
+            if is_turned {
+                engine.transpose();
+            }
+        }
+        engine
+    }
+
     /// Turns each product into `rightᵀ · leftᵀ`.
     fn transpose(&mut self) {
         self.batch.transpose();
         self.sides.reverse();
     }
 
-    /// Computes every product, with its depth cut into `parts`.
-    fn run(&self, parts: usize) -> Result<()> {
+    /// Computes every product.
+    fn run(&self) -> Result<()> {
         let (shape, depth) = (self.batch.windows[OUT].shape, self.batch.windows[LEFT].shape[1]);
-        let (products, len) = (self.batch.len(), shape[0] * shape[1]);
+        let (products, parts, len) = (self.batch.len(), self.parts, shape[0] * shape[1]);
         let cost = self.method.cost([shape[0], shape[1], depth]).saturating_mul(products);
         let threads = threads::count_for(cost);
         if threads == 1 && products * parts == 1 {
@@ -219,6 +265,7 @@ impl<T: Lane> Engine<'_, T> {
             Some(storage) => {
                 Start::From(Operand { storage, window: windows[BIAS].block(rows.clone(), columns.clone()) })
             }
+            None if self.adds => Start::Output,
             None => Start::Zero,
         };
         let [left, right] = self.operands(windows);

@@ -72,8 +72,8 @@ impl Window {
     /// Whether every position lies in a storage of `len` elements.
     #[inline]
     pub fn fits(&self, len: usize) -> bool {
-        let [down, across] = [0, 1].map(|axis| (self.shape[axis] as i128 - 1) * self.strides[axis] as i128);
-        let origin = self.origin as i128;
+        let reach = |axis: usize| self.shape[axis].wrapping_sub(1) as isize as i128 * self.strides[axis] as i128;
+        let (origin, down, across) = (self.origin as i128, reach(0), reach(1));
         self.shape.contains(&0)
             || (origin + down.min(0) + across.min(0) >= 0 && origin + down.max(0) + across.max(0) < len as i128)
     }

@@ -19,6 +19,7 @@ mod grid;
 mod grouped;
 mod matrix;
 mod pack;
+mod plain;
 mod plan;
 mod serial;
 mod sink;
@@ -38,6 +39,8 @@ pub use factor::{Factor, Multiplicand};
 pub use float8::{F8E4M3, F8E5M2};
 pub(crate) use matrix::{Matrix, MatrixMut, Window, chunks};
 pub(crate) use pack::copy;
+#[doc(hidden)] // For `himada-tensor`.
+pub use plain::PlainProduct;
 pub(crate) use serial::{add, multiply, multiply_exactly};
 pub use sink::Epilogue;
 pub(crate) use source::{Input, Operand, Source, Storage, Values};

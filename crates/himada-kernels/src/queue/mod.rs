@@ -104,7 +104,11 @@ pub fn is_immediate<'a>(mut storages: impl Iterator<Item = &'a Storage>) -> bool
     if is_in_use() {
         storages.all(Storage::is_inline)
     } else {
-        storages.map(Storage::len).sum::<usize>() < STARTING_BYTES
+        let mut bytes = 0;
+        for storage in storages {
+            bytes += storage.len();
+        }
+        bytes < STARTING_BYTES
     }
 }
 

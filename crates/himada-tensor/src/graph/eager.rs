@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use himada_kernels::block::{Op, Pattern, direct};
+use himada_kernels::block::direct::{self, Formula, Side};
+use himada_kernels::block::{Op, Pattern};
 use himada_kernels::queue::{Storage, launch};
 use smallvec::SmallVec;
 
 use super::node::{Expression, Node, Operand};
 use super::record::Argument;
 use super::watch;
-use crate::{DType, Error, Result, Scalar, Tensor};
+use crate::{DType, Element, Error, Result, Scalar, Tensor};
 
 /// An op over at most this many elements runs at once, if its operands are ready. Recording and
 /// planning it would cost about as much as the pass over memory that fusion saves.
@@ -49,17 +50,16 @@ impl Role {
 }
 
 /// Launches `op`, whose operands are the first `arity` of `roles`, from the type `from` to the type `to`.
-#[inline(always)]
-fn apply<const N: usize>(
+fn apply(
     (op, from, to): (Op, DType, DType),
-    (roles, arity): ([Role; N], u8),
+    (roles, arity): ([Role; 3], usize),
     inputs: &[&Storage],
     out: &mut Storage,
 ) -> Result<()> {
     launch(inputs, &mut [out], move |mut inputs, outputs| {
-        let mut operands = [direct::Operand::Output; N];
-        operands.iter_mut().zip(&roles).for_each(|(operand, role)| *operand = role.operand(&mut inputs));
-        direct::apply(op, from, to, &operands[..arity.into()], outputs[0])
+        let mut operands = [direct::Operand::Output; 3];
+        operands.iter_mut().zip(&roles[..arity]).for_each(|(operand, role)| *operand = role.operand(&mut inputs));
+        direct::apply(op, from, to, &operands[..arity], outputs[0])
     })
 }
 
@@ -90,45 +90,61 @@ impl Tensor {
 
     /// Replaces this [quick](Self::is_quick) tensor by `op` of `terms`, which gives `to`, in place if it can.
     ///
-    /// Small models spend most of their time here. Moving a handle through a few calls would double it.
-    #[inline(always)]
-    pub(crate) fn replace_by<const N: usize>(&mut self, op: Op, to: DType, terms: [Term; N]) -> Result<()> {
-        let (from, len) = (self.dtype(), self.node.len);
-        if !op.supports(to) {
-            return Err(Error::Unsupported(to));
+    /// Small models spend most of their time here, much of it fetching instructions, so all ops share one copy.
+    #[inline(never)]
+    pub(crate) fn replace_by(&mut self, op: Op, to: DType, terms: &[Term]) -> Result<()> {
+        let (from, mut fresh) = (self.dtype(), Storage::new(self.node.len * to.size()));
+        let (this, out) = match Node::exclusive_storage(&mut self.node).filter(|_| from == to) {
+            Some(storage) => (None, storage),
+            None => (self.node.storage(), &mut fresh),
+        };
+        let is_in_place = this.is_none();
+        apply_terms((op, from, to), terms, this, out)?;
+        if !is_in_place {
+            self.node = Node::ready(to, fresh);
         }
-        if from == to
-            && let Some(storage) = Node::exclusive_storage(&mut self.node)
-        {
-            return apply_terms((op, from, to), terms, None, storage);
-        }
-        let mut storage = Storage::new(len * to.size());
-        apply_terms((op, from, to), terms, Some(self), &mut storage)?;
-        self.node = Node::ready(to, storage);
         Ok(())
     }
 }
 
-/// [`apply`] for `terms`. Without `this`, the output stands for it.
+/// Launches an op on `terms`. Without `this`, the output stands for it.
 #[inline(always)]
-fn apply_terms<const N: usize>(
-    signature: (Op, DType, DType),
-    terms: [Term; N],
-    this: Option<&Tensor>,
+fn apply_terms(
+    (op, from, to): (Op, DType, DType),
+    terms: &[Term],
+    this: Option<&Storage>,
     out: &mut Storage,
 ) -> Result<()> {
-    let (mut roles, mut inputs) = ([const { Role::Output }; N], SmallVec::<&Storage, N>::new());
-    for (term, role) in terms.into_iter().zip(&mut roles) {
-        match (term, this) {
-            (Term::Scalar(value), _) => *role = Role::Constant(value),
-            (Term::Other(tensor), _) | (Term::This, Some(tensor)) => {
-                *role = Role::Input(None);
-                inputs.push(tensor.node.storage().expect("the operands are ready"));
+    let (mut sides, mut inputs) = ([Side::Output; 3], SmallVec::<&Storage, 3>::new());
+    for (term, side) in terms.iter().zip(&mut sides) {
+        let input = match *term {
+            Term::Scalar(value) => {
+                *side = Side::Constant(f32::from_scalar(value));
+                continue;
             }
-            (Term::This, None) => {}
+            Term::Other(tensor) => tensor.node.storage(),
+            Term::This => this,
+        };
+        if let Some(input) = input {
+            inputs.push(input);
+            *side = Side::Input;
         }
     }
-    apply(signature, (roles, N as u8), &inputs, out)
+    if let (DType::F32, DType::F32, Some(formula)) = (from, to, Formula::new(op, [sides[0], sides[1]])) {
+        return launch(&inputs, &mut [out], move |inputs, outputs| {
+            formula.apply(inputs, outputs[0]);
+            Ok(())
+        });
+    }
+    if !op.supports(to) {
+        return Err(Error::Unsupported(to));
+    }
+    let role = |index: usize| match (terms.get(index), sides[index]) {
+        (Some(&Term::Scalar(value)), _) => Role::Constant(value),
+        (_, Side::Input) => Role::Input(None),
+        _ => Role::Output,
+    };
+    apply((op, from, to), ([role(0), role(1), role(2)], terms.len()), &inputs, out)
 }
 
 /// An op on [quick](Tensor::is_quick) tensors that line up. One that nothing else can see becomes the result.
@@ -144,7 +160,7 @@ pub(super) fn map_whole<const N: usize>(op: Op, dtype: DType, mut arguments: [Ar
         Argument::Tensor(other) => Term::Other(other),
         Argument::Scalar(value) => Term::Scalar(*value),
     });
-    this.replace_by(op, dtype, terms)?;
+    this.replace_by(op, dtype, &terms)?;
     Ok(this)
 }
 
@@ -169,7 +185,7 @@ pub(super) fn compute(dtype: DType, len: usize, expression: Expression) -> Resul
     let mut out = Storage::new(len * dtype.size());
     match expression {
         Expression::Map(op, operands) => {
-            let (mut roles, arity) = ([const { Role::Output }; 3], operands.len() as u8);
+            let (mut roles, arity) = ([const { Role::Output }; 3], operands.len());
             roles.iter_mut().zip(operands).for_each(|(slot, operand)| *slot = role(operand));
             let from = nodes.first().map_or(dtype, |node| node.dtype);
             apply((op, from, dtype), (roles, arity), &storages(&nodes), &mut out)?;

@@ -27,7 +27,7 @@ const MAX_DEPTH: u32 = 64;
 /// From this length on, a transposed operand is copied tile by tile instead of gathered in order.
 const TRANSPOSE_LEN: usize = 1024;
 /// A producer with an output this short runs at once: an epilogue would save less than waiting costs.
-const EPILOGUE_LEN: usize = 4096;
+pub(super) const EPILOGUE_LEN: usize = 4096;
 
 /// An operand of an elementwise op.
 pub(crate) enum Argument {

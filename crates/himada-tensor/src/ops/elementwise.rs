@@ -62,7 +62,7 @@ impl Tensor {
     pub fn unary(mut self, op: UnaryOp) -> Result<Self> {
         let dtype = self.dtype();
         if self.is_quick_f32() {
-            return self.replace_by(Op::Unary(op), dtype, [Term::This]).map(|()| self);
+            return self.replace_by(Op::Unary(op), dtype, &[Term::This]).map(|()| self);
         }
         Self::compute(Op::Unary(op), dtype, [Argument::Tensor(self)])?.cast(dtype)
     }
@@ -72,9 +72,9 @@ impl Tensor {
         if !(self.is_quick_f32() && other.is_quick_f32() && other.lines_up_with(&self)) {
             self.pair(op, other)
         } else if self.is_last() || !other.is_last() {
-            self.replace_by(Op::Binary(op), DType::F32, [Term::This, Term::Other(&other)]).map(|()| self)
+            self.replace_by(Op::Binary(op), DType::F32, &[Term::This, Term::Other(&other)]).map(|()| self)
         } else {
-            other.replace_by(Op::Binary(op), DType::F32, [Term::Other(&self), Term::This]).map(|()| other)
+            other.replace_by(Op::Binary(op), DType::F32, &[Term::Other(&self), Term::This]).map(|()| other)
         }
     }
 
@@ -84,8 +84,16 @@ impl Tensor {
         self.dtype() == DType::F32 && self.is_quick()
     }
 
-    fn pair(self, op: BinaryOp, other: Self) -> Result<Self> {
+    fn pair(mut self, op: BinaryOp, mut other: Self) -> Result<Self> {
         let dtype = self.common_dtype(&other)?;
+        if op == BinaryOp::Add {
+            if let Some(outcome) = self.absorb(&other) {
+                return outcome.map(|()| self);
+            }
+            if let Some(outcome) = other.absorb(&self) {
+                return outcome.map(|()| other);
+            }
+        }
         if op == BinaryOp::Mul && dtype.is_float() {
             // Autodiff broadcasts a gradient by multiplying it with ones, which a view does for free.
             let is_one = |tensor: &Self| tensor.as_constant() == Some(Scalar::Float(1.0));

@@ -55,11 +55,17 @@ impl Tensor {
 
     /// The gradient of [`linear`](Self::linear)'s input.
     pub fn linear_x_backward(weight: Self, output_grad: Self) -> Result<Self> {
+        if let Some(product) = Self::short_product([&output_grad, &weight], [false, true], None) {
+            return product;
+        }
         output_grad.linear(weight.edit(|layout| layout.swap(0, 1))?, None)
     }
 
     /// The gradient of [`linear`](Self::linear)'s weight, summed over the leading axes of `x`.
     pub fn linear_weight_backward(x: Self, output_grad: Self) -> Result<Self> {
+        if let Some(product) = Self::short_product([&x, &output_grad], [true, false], None) {
+            return product;
+        }
         let [x_leading, grad_leading] =
             [&x, &output_grad].map(|tensor| tensor.shape().split_last().map(|split| split.1));
         if x_leading.is_none() || x_leading != grad_leading {
@@ -81,6 +87,9 @@ impl Tensor {
     }
 
     fn product(self, right: Self, bias: Option<Self>) -> Result<Self> {
+        if let Some(product) = Self::short_product([&self, &right], [false; 2], bias.as_ref()) {
+            return product;
+        }
         let dtype = self.dtype();
         if let Some(other) = bias.iter().chain([&right]).find(|other| other.dtype() != dtype) {
             return Err(Error::DTypeMismatch(dtype, other.dtype()));

@@ -36,7 +36,7 @@ impl Tensor {
 
     fn with_scalar(mut self, op: BinaryOp, value: Scalar) -> Result<Self> {
         if self.is_quick_f32() && op != BinaryOp::Pow {
-            return self.replace_by(Op::Binary(op), DType::F32, [Term::This, Term::Scalar(value)]).map(|()| self);
+            return self.replace_by(Op::Binary(op), DType::F32, &[Term::This, Term::Scalar(value)]).map(|()| self);
         }
         self.pair_with_scalar(op, value)
     }

@@ -82,6 +82,12 @@ pub(crate) fn pause_for_own_kernels() -> Option<Pause> {
     HAS_OWN_KERNELS.load(Relaxed).then(Pause::start)
 }
 
+/// Whether this thread's calls go to their default kernels, with no tuner looking on.
+#[inline]
+pub(crate) fn is_idle() -> bool {
+    !IS_TUNED.load(Relaxed) && SEEN.try_with(|seen| seen.borrow().is_none()).unwrap_or(true)
+}
+
 /// Himada's candidates, then those that have been registered.
 pub fn candidates() -> Vec<Arc<Candidate>> {
     REGISTRY.read().candidates.clone()

@@ -28,7 +28,7 @@ mod tuner;
 use call::Signature;
 pub(crate) use call::{Call, Operation, Pass};
 pub use candidate::{Candidate, Family, Power};
-pub(crate) use dispatch::pause_for_own_kernels;
 pub use dispatch::{candidates, dot, reset};
+pub(crate) use dispatch::{is_idle, pause_for_own_kernels};
 pub use report::{Outcome, Rejection, Report};
 pub use tuner::{Tuner, optimize, optimize_step};

@@ -2,9 +2,11 @@
 
 use std::assert_matches;
 
-use himada_tensor::{DType, Error, Result, Tensor};
+use himada_tensor::{BinaryOp, DType, Error, Result, Tensor};
+use rand::prelude::*;
 
 use crate::common::ramp;
+use crate::{Sample, seeded};
 
 fn swapped(tensor: Tensor, a: usize, b: usize) -> Tensor {
     tensor.edit(|layout| layout.swap(a, b)).unwrap()
@@ -51,6 +53,64 @@ fn products_of_attention_heads_can_be_joined_without_a_copy() -> Result<()> {
         assert!(product.layout().is_dense_in(order), "{product:?}");
         let expected: Vec<f32> = reference(left, right).into_iter().map(|sum| sum.max(0.0)).collect();
         assert_eq!(product.relu()?.to_vec::<f32>()?, expected);
+    }
+    Ok(())
+}
+
+fn bits(tensor: &Tensor) -> Vec<u32> {
+    tensor.to_vec().unwrap().into_iter().map(f32::to_bits).collect()
+}
+
+#[test]
+fn short_products_have_the_bits_of_a_batch_of_one() -> Result<()> {
+    let rng = &mut seeded();
+    for [m, k, n] in [[1, 1, 1], [8, 16, 32], [17, 23, 51], [1, 700, 90], [32, 600, 128], [3, 5000, 4], [90, 7, 1]] {
+        let [x, weight, grad, bias] =
+            [&[m, k][..], &[k, n], &[m, n], &[n]].map(|shape| Sample::within(1.0, shape, DType::F32, rng).get());
+        // The values are computed first, or the products would not be launched at their call.
+        for operand in [&x, &weight, &grad, &bias] {
+            operand.view()?;
+        }
+        let general = |left: Tensor, right: &Tensor| {
+            let shape = [1, left.shape()[0], left.shape()[1]];
+            left.edit(|layout| layout.broadcast(&shape))?.matmul(right.clone())
+        };
+        let product = general(x.clone(), &weight)?;
+        assert_eq!(bits(&x.clone().matmul(weight.clone())?), bits(&product));
+        let x_grad = Tensor::linear_x_backward(weight.clone(), grad.clone())?;
+        assert_eq!(bits(&x_grad), bits(&general(grad.clone(), &swapped(weight.clone(), 0, 1))?));
+        let weight_grad = Tensor::linear_weight_backward(x.clone(), grad.clone())?;
+        assert_eq!(bits(&weight_grad), bits(&general(swapped(x.clone(), 0, 1), &grad)?));
+        let biased = crate::values(&product.binary(BinaryOp::Add, bias.clone())?);
+        crate::assert_close(&x.linear(weight, Some(bias))?, &biased, 1e-5);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_product_that_is_added_to_a_running_sum_has_the_bits_of_both_steps() -> Result<()> {
+    let rng = &mut seeded();
+    for [m, k, n] in [[128, 32, 128], [111, 19, 111], [300, 128, 200], [2, 100, 3000], [5, 90, 900], [4100, 40, 3]] {
+        for zeros in [0.0, 0.9] {
+            let mut draw = |shape: &[usize], zeros| {
+                let value = |rng: &mut StdRng| if rng.random_bool(zeros) { 0.0 } else { rng.random_range(-1.0..1.0) };
+                Sample::new(shape, DType::F32, rng, value).get()
+            };
+            let (left, right, start) = (draw(&[m, k], zeros), draw(&[k, n], 0.0), draw(&[m, n], 0.0).to_vec::<f32>()?);
+            let product = || left.clone().matmul(right.clone());
+            let expected: Vec<_> =
+                product()?.to_vec::<f32>()?.iter().zip(&start).map(|(a, b)| (a + b).to_bits()).collect();
+            let sum = || Tensor::from_slice(&start, &[m, n]);
+            assert!(bits(&sum()?.binary(BinaryOp::Add, product()?)?) == expected, "{:?}", [m, k, n]);
+            assert!(bits(&product()?.binary(BinaryOp::Add, sum()?)?) == expected, "{:?}", [m, k, n]);
+
+            let held = sum()?;
+            assert!(bits(&held.clone().binary(BinaryOp::Add, product()?)?) == expected);
+            assert_eq!(held.to_vec::<f32>()?, start);
+            // A product under another shape is added position by position too.
+            let flat = sum()?.reshape(&[n, m])?.binary(BinaryOp::Add, product()?.reshape(&[n, m])?)?;
+            assert!(bits(&flat) == expected);
+        }
     }
     Ok(())
 }
