@@ -28,10 +28,10 @@ macro_rules! with_chains {
             [Load Mul AddProduct Store] [Load Square Mul AddProduct Store] [Load Mul Add Add Store]
             // Centred and normalized values.
             [Load Sub Mul] [Load Sub Mul Mul Accumulate] [Load Div Mul Add Store] [Load Sub Div Mul Add]
-            [Load Sub Store Div Mul Add] [Div Sqrt Add DivInto Mul]
+            [Load Sub Store Div Mul Add] [Load Sub Store Square Store] [Div Sqrt Add DivInto Mul]
             // The gradients of a quotient, of a square, of a logistic curve and of a rectifier.
             [Load Neg Div Mul Store] [Load Div Mul Accumulate] [Load Sub Mul Double AddProduct Add Store]
-            [Load Neg Add Mul] [Load Add GateBy Store] [Gate Store Accumulate]
+            [Load Neg Add Mul] [Load Add GateBy Accumulate Store] [Gate Accumulate Store]
         }
     };
 }

@@ -5,7 +5,7 @@
 
 use super::job::{Correlation, Geometry, WeightGradient};
 use super::winograd::Scheme;
-use super::{depthwise, direct, groups, winograd};
+use super::{depthwise, direct, groups, overlap, winograd};
 use crate::gemm::TileShape;
 use crate::simd::Real;
 use crate::window::{Slide, fitting_tier};
@@ -103,6 +103,7 @@ impl Algorithm {
             (_, Some(scheme)) => winograd::correlate(&scheme, job, out),
             (Self::Depthwise, _) => depthwise::correlate(job, out),
             (Self::Pointwise, _) => direct::pointwise(job, out),
+            _ if overlap::suits(job) => overlap::correlate(job, out),
             _ => groups::correlate(job, out),
         }
     }

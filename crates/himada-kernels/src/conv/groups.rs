@@ -3,12 +3,13 @@
 
 use super::direct;
 use super::job::{Correlation, Geometry, WeightGradient, all_finite};
+use crate::gemm::TileShape;
 use crate::memory::Buffer;
 use crate::simd::Real;
 use crate::{Layout, Result, View, ViewMut, copy};
 
-/// The channels that a merged group grows to on its wider side: two vectors of AVX2, or one of AVX-512.
-const MERGED_CHANNELS: usize = 16;
+/// The channels that a merged group grows to on its wider side, unless a vector holds more.
+const MERGED_CHANNELS: usize = 8;
 
 /// A convolution with its groups merged, and where the original weight lies in the merged one.
 struct Merged {
@@ -19,7 +20,8 @@ struct Merged {
 impl Merged {
     fn new(geometry: &Geometry) -> Result<Option<Self>> {
         let Geometry { groups, sources, targets, .. } = *geometry;
-        let Some(count) = (2..=MERGED_CHANNELS / sources.max(targets)).rfind(|&count| groups.is_multiple_of(count))
+        let merged_channels = MERGED_CHANNELS.max(TileShape::of::<f32>().lanes);
+        let Some(count) = (2..=merged_channels / sources.max(targets)).rfind(|&count| groups.is_multiple_of(count))
         else {
             return Ok(None);
         };

@@ -31,6 +31,7 @@ mod job;
 mod kept;
 mod narrow;
 mod options;
+mod overlap;
 mod patches;
 mod winograd;
 

@@ -17,8 +17,9 @@ use crate::window::{Line, PIXEL_BATCH, Slide, Sweep};
 const MOST_WRITTEN: usize = 32;
 /// The fewest channels that are written, unless those read are as few. Below it, the engine's dot products waste fewer lanes.
 const LEAST_WRITTEN: usize = 8;
-/// The most elements in a weight's gradient. Each group of pixels adds to them all, so they must stay in L1.
-const MOST_SUMS: usize = 8 << 10;
+/// The most elements in the weight's gradient for one group of channels, and for all. Each batch of pixels adds to them
+/// all, so these must stay in L1 and L2.
+const MOST_SUMS: [usize; 2] = [8 << 10, 48 << 10];
 /// The most products that are added one after another: about as many as in a block of the engine.
 const MOST_STEPS: usize = 768;
 /// The fewest pixels in an image for each tap. Its edges make about as many groups as there are taps, and even a group
@@ -44,7 +45,7 @@ pub(super) fn suits_weight_gradient<T: Real>(geometry: &Geometry) -> bool {
     let Geometry { groups, sources, targets, .. } = *geometry;
     suits(geometry, false)
         && targets.is_multiple_of(TileShape::of::<T>().lanes)
-        && groups * targets * sources * geometry.taps() <= MOST_SUMS
+        && targets * sources * geometry.taps() <= MOST_SUMS[0].min(MOST_SUMS[1] / groups)
 }
 
 /// A pixel's offsets in the source and in the target, or those of one channel of a tap in the source and in the weights.

@@ -4,6 +4,7 @@ use super::matrix::Window;
 use super::plan::is_small;
 use super::tile::TileShape;
 use crate::simd::Lane;
+use crate::walk::nest;
 use crate::{Axes, Axis, Dims, Error, Layout, Result};
 
 /// The places of the four matrices in the arrays of a [`Batch`].
@@ -62,13 +63,15 @@ impl Batch {
         };
         let mut batch =
             Self { windows: [Window::of(left), Window::of(right), bias, Window::of(out)], axes: Axes::new() };
+        let mut inner_first = Axes::new();
         for (&size, back) in shape.iter().rev().zip(0..).skip(2).filter(|(size, _)| **size != 1) {
             let stride = |layout| broadcast_stride(layout, back);
             let axis = Axis { size, strides: [stride(left), stride(right), bias_stride(back), stride(out)] };
             if !batch.fold(axis) {
-                batch.axes.insert(0, axis);
+                inner_first.push(axis);
             }
         }
+        inner_first.into_iter().rev().for_each(|axis| nest(&mut batch.axes, axis));
         Ok(batch)
     }
 

@@ -16,9 +16,9 @@ use super::plan::{Form, Method, ROW_BLOCK, depth_parts, prefers_transposed, shar
 use super::serial::{Sequel, add};
 use super::sink::{Epilogue, Sink};
 use super::source::{Input, Operand, Storage, summed_in};
-use super::sparse;
 use super::strip::{Panels, Start, multiply_panels};
 use super::tile::TileShape;
+use super::{series, sparse};
 use crate::memory::Buffer;
 use crate::scratch::Scratch;
 use crate::simd::Lane;
@@ -87,9 +87,7 @@ pub(super) unsafe fn run_batch<T: Lane>(
 /// As for [`run_batch`].
 pub(super) unsafe fn add_batch(batch: Batch, sides: [Storage<f32>; 2], sink: Sink) -> Result<bool> {
     let engine = Engine { adds: true, ..Engine::plan(Blocking::Planned, batch, sides, None, sink) };
-    let (Method { form, depth_block, .. }, windows) = (engine.method, engine.batch.windows);
-    let is_one_block = matches!(form, Form::Blocked | Form::Sparse) && windows[LEFT].shape[1] <= depth_block;
-    if is_one_block && engine.parts == 1 && windows[OUT].has_dense_rows() {
+    if engine.is_one_block() && engine.batch.windows[OUT].has_dense_rows() {
         engine.run().map(|()| true)
     } else {
         Ok(false)
@@ -171,6 +169,14 @@ impl<'a, T: Lane> Engine<'a, T> {
         self.sides.reverse();
     }
 
+    /// Whether each sum is that of one call of the tile.
+    fn is_one_block(&self) -> bool {
+        let Method { form, depth_block, .. } = self.method;
+        matches!(form, Form::Blocked | Form::Sparse)
+            && self.parts == 1
+            && self.batch.windows[LEFT].shape[1] <= depth_block
+    }
+
     /// Computes every product.
     fn run(&self) -> Result<()> {
         let (shape, depth) = (self.batch.windows[OUT].shape, self.batch.windows[LEFT].shape[1]);
@@ -182,9 +188,20 @@ impl<'a, T: Lane> Engine<'a, T> {
             unsafe { self.compute(&self.batch.windows, shape.map(|size| 0..size), Default::default()) };
             return Ok(());
         }
+        if let ([Storage::Slice(left), Storage::Slice(right)], None, Form::Blocked) =
+            (self.sides, self.bias, self.method.form)
+            && self.is_one_block()
+            && series::suits(&self.batch, self.method.tile)
+        {
+            // SAFETY: a mutable view's positions are distinct.
+            unsafe { series::run(&self.batch, [left, right], &self.sink, cost) };
+            return Ok(());
+        }
         let grid = Grid::new(&self.method, shape, depth / parts, products * parts, threads);
         if parts == 1 {
-            grid.run(products, cost, &|product, block| {
+            let row_step = self.batch.windows[OUT].strides[0].unsigned_abs();
+            let beside = self.batch.axes.last().filter(|axis| axis.strides[OUT].unsigned_abs() < row_step);
+            grid.interleaving(beside.map_or(1, |axis| axis.size)).run(products, cost, &|product, block| {
                 let next = (grid.len() == 1 && product + 1 < products).then(|| self.batch.windows(product + 1));
                 let next = next.map_or_default(|next| self.operands(&next).map(|operand| operand.ahead()));
                 // SAFETY: each task has one block of one output, and a mutable view's positions are distinct.

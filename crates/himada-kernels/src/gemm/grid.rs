@@ -25,6 +25,9 @@ pub(super) struct Grid {
     shape: [usize; 2],
     units: [usize; 2],
     counts: [usize; 2],
+    /// The neighbouring outputs whose rows lie side by side, as the groups of a convolution do. They share cache
+    /// lines, so a thread takes the same block of each in turn.
+    interleaved: usize,
 }
 
 impl Grid {
@@ -59,7 +62,11 @@ impl Grid {
                 }
             }
         }
-        Self { shape, units, counts }
+        Self { shape, units, counts, interleaved: 1 }
+    }
+
+    pub fn interleaving(self, outputs: usize) -> Self {
+        Self { interleaved: outputs, ..self }
     }
 
     pub fn len(&self) -> usize {
@@ -71,19 +78,23 @@ impl Grid {
         let (tasks, threads) = (outputs * self.len(), threads::count_for(cost));
         let is_coarse = tasks < MANY_TASKS * threads && self.shape[0] >= 4 * LEAST_ROWS * self.counts[0];
         if threads == 1 || !is_coarse || cost < TIMED_COST * threads {
-            let run = |index: usize| task(index / self.len(), self.block(index));
+            let run = |index: usize| task(self.output(index), self.block(index));
             return threads::for_ranges(tasks, cost, &|indices| indices.for_each(run));
         }
         let shapes: SmallVec<_, 16> = (0..tasks).map(|index| self.block(index).map(|range| range.len())).collect();
         threads::run_balanced(&shapes, LEAST_ROWS, cost, &|index, some| {
             let [rows, columns] = self.block(index);
-            task(index / self.len(), [rows.start + some.start..rows.start + some.end, columns]);
+            task(self.output(index), [rows.start + some.start..rows.start + some.end, columns]);
         });
+    }
+
+    fn output(&self, task: usize) -> usize {
+        task / (self.interleaved * self.len()) * self.interleaved + task % self.interleaved
     }
 
     /// The rows and the columns of a task's block.
     fn block(&self, task: usize) -> [Range<usize>; 2] {
-        let index = task % self.len();
+        let index = task / self.interleaved % self.len();
         let position = [index / self.counts[1], index % self.counts[1]];
         [0, 1].map(|axis| share_units(self.shape[axis], self.units[axis], self.counts[axis], position[axis]))
     }

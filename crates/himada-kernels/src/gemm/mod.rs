@@ -22,6 +22,7 @@ mod pack;
 mod plain;
 mod plan;
 mod serial;
+mod series;
 mod sink;
 mod source;
 mod sparse;

@@ -172,6 +172,39 @@ fn batch_axes_broadcast_both_ways() {
     }
 }
 
+#[test]
+fn long_batches_of_tiny_products_are_exact_across_series() {
+    let mut rng = StdRng::seed_from_u64(8);
+    let batches: [(&[usize], &[usize]); 4] =
+        [(&[333], &[333]), (&[5, 41], &[5, 41]), (&[], &[150]), (&[3, 1], &[1, 90])];
+    for (left, right) in batches {
+        for [m, k, n] in [[3, 3, 3], [1, 4, 4], [3, 3, 1], [1, 1, 1], [8, 8, 8], [13, 5, 20], [2, 17, 16], [7, 2, 70]] {
+            for dtype in [DType::F32, DType::F32, DType::F32, DType::F64, DType::I32] {
+                check(dtype, &[left, &[m, k]].concat(), &[right, &[k, n]].concat(), &mut rng);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_tiny_product_in_a_dense_batch_has_its_own_bits_beside_a_nan() {
+    let (rng, count) = (&mut StdRng::seed_from_u64(9), 700);
+    for ([m, k, n], is_turned) in [([3, 3, 3], false), ([4, 4, 4], true), ([1, 5, 9], true), ([10, 6, 1], false)] {
+        let [left, mut right] =
+            [m * k, k * n].map(|len| (0..count * len).map(|_| rng.random_range(-1.0..1.0)).collect::<Vec<f32>>());
+        right[100 * k * n..][..k * n].fill(f32::NAN);
+        let multiply = |first: usize, count: usize| {
+            let order = if is_turned { [0, 2, 1] } else { [0, 1, 2] };
+            let factors = View::new(&right[first * k * n..], Layout::dense(&[count, k, n], order).unwrap()).unwrap();
+            let (rows, mut out) = (View::contiguous(&left[first * m * k..], &[count, m, k]), vec![0.0; count * m * n]);
+            matmul(rows.unwrap(), factors, ViewMut::contiguous(&mut out, &[count, m, n]).unwrap()).unwrap();
+            out.into_iter().map(|sum: f32| (!sum.is_nan()).then(|| sum.to_bits())).collect::<Vec<_>>()
+        };
+        let alone: Vec<_> = (0..count).flat_map(|first| multiply(first, 1)).collect();
+        assert!(multiply(0, count) == alone, "{:?}", [m, k, n]);
+    }
+}
+
 fn product<T: Multiplicand>(left: &[T], right: &[T], [m, k, n]: [usize; 3]) -> Vec<T> {
     // All ones is a NaN, which would spread if the output were read.
     let mut out = vec![bytemuck::pod_read_unaligned(&[0xff; 8][..size_of::<T>()]); m * n];

@@ -134,7 +134,7 @@ impl Case {
 }
 
 /// Layers that take each algorithm's every way of cutting the work.
-fn large_cases() -> [Case; 16] {
+fn large_cases() -> [Case; 18] {
     [
         Case::square([4, 67, 13, 26], 70, [3, 2, 1, 1]),
         Case::square([3, 3, 64, 61], 32, [5, 2, 2, 1]),
@@ -152,6 +152,8 @@ fn large_cases() -> [Case; 16] {
         Case::square([4, 24, 24, 25], 24, [3, 2, 1, 24]),
         Case::square([146, 150, 1, 1], 147, [3, 1, 1, 1]),
         Case::square([3, 24, 15, 16], 50, [1, 1, 0, 2]),
+        Case::square([2, 3, 50, 67], 40, [8, 8, 0, 1]),
+        Case::square([2, 96, 25, 24], 96, [3, 1, 1, 24]),
     ]
 }
 
