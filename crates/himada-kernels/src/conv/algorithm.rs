@@ -3,9 +3,10 @@
 //! The choice depends on the shapes and the tier alone, so it never changes a result's bits from one
 //! call to the next.
 
-use super::job::{Correlation, Geometry, WeightGradient};
+use super::job::{Correlation, Geometry, WeightGradient, all_finite};
+use super::overlap::Overlap;
 use super::winograd::Scheme;
-use super::{depthwise, direct, groups, overlap, winograd};
+use super::{depthwise, direct, groups, winograd};
 use crate::gemm::TileShape;
 use crate::simd::Real;
 use crate::window::{Slide, fitting_tier};
@@ -103,7 +104,7 @@ impl Algorithm {
             (_, Some(scheme)) => winograd::correlate(&scheme, job, out),
             (Self::Depthwise, _) => depthwise::correlate(job, out),
             (Self::Pointwise, _) => direct::pointwise(job, out),
-            _ if overlap::suits(job) => overlap::correlate(job, out),
+            _ if let Some(overlap) = Overlap::new(job.geometry, job.backward) => overlap.correlate(job, out),
             _ => groups::correlate(job, out),
         }
     }
@@ -112,6 +113,10 @@ impl Algorithm {
         match (self, self.scheme(job.geometry, false)) {
             (_, Some(scheme)) => winograd::weight_gradient(&scheme, job, out),
             (Self::Depthwise, _) => depthwise::weight_gradient(job, out),
+            // The shares that fall in the padding are zeros, and would carry an infinity to taps that never meet it.
+            _ if let Some(overlap) = Overlap::new(job.geometry, false).filter(|_| all_finite(job.source)) => {
+                overlap.weight_gradient(job, out)
+            }
             _ => groups::weight_gradient(job, out),
         }
     }

@@ -171,6 +171,10 @@ pub(super) fn correlate<T: Real>(job: &Correlation<T>, out: &mut [T]) -> Result<
         }
         _ => {
             multiply_parts(job, &parts, (weights, taps.len()), out);
+            // A part's pixels lie apart, and starting an epilogue for each would take longer than this pass.
+            if job.epilogue.is_some() {
+                threads::for_chunks(out, written, out.len(), &|rows, out| job.finish(rows.start * written, out));
+            }
             Ok(())
         }
     })?
@@ -226,9 +230,6 @@ fn multiply_parts<T: Real>(job: &Correlation<T>, parts: &[Part<T>], (weights, ta
                     }
                 },
             );
-            let offsets = rows().flat_map(|(_, window)| (0..window.shape[0]).map(move |pixel| window.offset(pixel, 0)));
-            // SAFETY: as above.
-            job.finish_runs(offsets.map(|offset| (offset, unsafe { out.slice_mut(offset..offset + channels) })));
         }
     });
 }

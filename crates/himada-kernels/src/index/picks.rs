@@ -17,7 +17,7 @@ const TABLE: usize = 1;
 const INDICES: usize = 2;
 
 /// The most offsets in a run. They live on the stack, between the pass that makes them and the one that uses them.
-const RUN_LEN: usize = 128;
+pub(super) const RUN_LEN: usize = 128;
 /// A line shorter than this does not pay for the calls that start a run.
 const SHORT_LINE: usize = 8;
 /// Rows of at least this many elements are worth a thread's passing over those of the others.

@@ -1,11 +1,17 @@
 //! The typed inner loops of gather and scatter, chosen once for each call.
 
+use std::mem::MaybeUninit;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::Update;
-use super::picks::Run;
+use super::picks::{RUN_LEN, Run};
 use crate::number::{Number, with_number};
+use crate::simd::{LINE, prefetch};
 use crate::{DType, Result, with_width};
+
+/// How many rows ahead a loop fetches, as they lie at random places, and the most of each. The hardware follows the rest.
+const ROWS_AHEAD: usize = 8;
+const FETCHED_BYTES: usize = 256;
 
 /// Moves a run's elements to the first bytes from the second.
 ///
@@ -58,16 +64,29 @@ unsafe fn update<T: Copy, U: Copy, const TO_TABLE: bool>(
         if len == 1 {
             return rows.for_each(|(to_at, from_at)| one(to_at, from_at));
         }
-        let rows = rows.filter(|(to_at, _)| !TO_TABLE || run.owned.contains(to_at));
-        if steps == (1, 1) {
-            for (to_at, from_at) in rows {
-                let (to, from) = (from_raw_parts_mut(to.offset(to_at), len), from_raw_parts(from.offset(from_at), len));
-                update_row(to, from, &combine);
-            }
-        } else {
-            for (to_at, from_at) in rows {
+        // Whose a row is cannot be predicted, so this task's are picked without a branch.
+        let (mut own, mut count) = ([MaybeUninit::uninit(); RUN_LEN], 0);
+        for row in rows {
+            own[count].write(row);
+            count += usize::from(!TO_TABLE | ((run.owned.start <= row.0) & (row.0 < run.owned.end)));
+        }
+        let rows = own[..count].assume_init_ref();
+        if steps != (1, 1) {
+            for &(to_at, from_at) in rows {
                 (0..len as isize).for_each(|at| one(to_at + at * steps.0, from_at + at * steps.1));
             }
+            return;
+        }
+        let fetch = |&(to_at, from_at): &(isize, isize)| {
+            for at in (0..len.min(FETCHED_BYTES / size_of::<T>())).step_by(LINE / size_of::<T>()) {
+                prefetch(to.wrapping_offset(to_at).wrapping_add(at));
+                prefetch(from.wrapping_offset(from_at).wrapping_add(at));
+            }
+        };
+        rows.iter().take(ROWS_AHEAD).for_each(fetch);
+        for (row, &(to_at, from_at)) in rows.iter().enumerate() {
+            rows.get(row + ROWS_AHEAD).into_iter().for_each(fetch);
+            update_row(from_raw_parts_mut(to.offset(to_at), len), from_raw_parts(from.offset(from_at), len), &combine);
         }
     }
 }

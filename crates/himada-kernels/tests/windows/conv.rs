@@ -134,7 +134,7 @@ impl Case {
 }
 
 /// Layers that take each algorithm's every way of cutting the work.
-fn large_cases() -> [Case; 18] {
+fn large_cases() -> [Case; 20] {
     [
         Case::square([4, 67, 13, 26], 70, [3, 2, 1, 1]),
         Case::square([3, 3, 64, 61], 32, [5, 2, 2, 1]),
@@ -153,6 +153,8 @@ fn large_cases() -> [Case; 18] {
         Case::square([146, 150, 1, 1], 147, [3, 1, 1, 1]),
         Case::square([3, 24, 15, 16], 50, [1, 1, 0, 2]),
         Case::square([2, 3, 50, 67], 40, [8, 8, 0, 1]),
+        Case::square([2, 12, 40, 45], 3, [5, 1, 2, 1]),
+        Case::square([3, 36, 20, 21], 36, [7, 1, 3, 36]),
         Case::square([2, 96, 25, 24], 96, [3, 1, 1, 24]),
     ]
 }
@@ -197,6 +199,54 @@ fn depthwise_rows_match_plain_loops_at_every_edge() {
         let options = if transposed == 1 { options.transpose(&[4, rng.random_range(0..4)]) } else { options };
         if let Ok(conv) = Convolution::new(&[2, 9, 3, width + 1], &[9, 1, 3, 3], &options) {
             Case { conv, options }.check::<f32>(rng);
+        }
+    }
+}
+
+#[test]
+fn wide_depthwise_rows_match_plain_loops_at_every_edge() {
+    let rng = &mut StdRng::seed_from_u64(13);
+    for position in positions(&[3, 8, 2, 8]) {
+        let [kind, before, transposed, _] = position[..] else { unreachable!() };
+        let ([taps, stride], channels) = ([[5, 1], [5, 2], [7, 1]][kind], *[2, 8, 19, 32].choose(rng).unwrap());
+        let mut options =
+            ConvOptions::new(&[rng.random_range(1..3), stride], &[rng.random_range(0..4), before], &[1, 1], channels);
+        options.padding_end[1] = rng.random_range(0..8);
+        let options = if transposed == 1 { options.transpose(&[2, rng.random_range(0..4)]) } else { options };
+        let (x, weight) = ([2, channels, 4, rng.random_range(1..28)], [channels, 1, rng.random_range(1..6), taps]);
+        if let Ok(conv) = Convolution::new(&x, &weight, &options) {
+            let case = Case { conv, options };
+            if rng.random_ratio(1, 4) { case.check::<f64>(rng) } else { case.check::<f32>(rng) }
+        }
+    }
+}
+
+#[test]
+fn layers_between_many_channels_and_few_match_plain_loops() {
+    let rng = &mut StdRng::seed_from_u64(14);
+    for _ in 0..120 {
+        let mut sizes = [*[1, 3, 6, 8].choose(rng).unwrap(), *[15, 20].choose(rng).unwrap()];
+        sizes.shuffle(rng);
+        let case = Case::random([sizes[0], sizes[1], 1], rng);
+        if rng.random_ratio(1, 4) { case.check::<f64>(rng) } else { case.check::<f32>(rng) }
+    }
+}
+
+#[test]
+fn an_infinity_at_an_edge_reaches_only_the_taps_that_meet_it() {
+    let rng = &mut StdRng::seed_from_u64(15);
+    for (outputs, window) in [(3, [5, 1, 0, 1]), (16, [5, 1, 0, 16]), (16, [5, 2, 0, 16]), (16, [7, 1, 0, 16])] {
+        let case = Case::square([1, 16, 9, 15], outputs, window);
+        for corner in [0, 16 * 9 * 15 - 1] {
+            let mut operands = case.operands::<f32>(rng);
+            operands.x.data[crate::common::offset_of(&operands.x.layout, corner)] = f32::INFINITY;
+            let expected = case.expected(&operands);
+            for algorithm in case.algorithms(DType::F32) {
+                for (found, expected) in case.computed(algorithm, &operands, rng).iter().zip(&expected) {
+                    let finite = |values: &[f64]| values.iter().map(|value| value.is_finite()).collect::<Vec<_>>();
+                    assert!(finite(found) == finite(expected), "{algorithm:?} {case:?}");
+                }
+            }
         }
     }
 }

@@ -6,12 +6,14 @@
 
 mod rows;
 mod taps;
+mod wide;
 
 use himada_core::Isa;
 use smallvec::SmallVec;
 
 use self::rows::{RowWork, Rows};
 use self::taps::{Products, Weighted};
+use self::wide::WideWork;
 use super::job::{Correlation, Geometry, WeightGradient};
 use crate::Result;
 use crate::gemm::{self, Matrix, MatrixMut};
@@ -51,7 +53,7 @@ impl Walk {
     }
 
     /// Runs `work` on the pixels of `slab`.
-    fn visit(&self, slab: usize, work: &mut (impl Stencil + RowWork)) {
+    fn visit(&self, slab: usize, work: &mut (impl Stencil + RowWork + WideWork)) {
         self.sweep.visit(slab, &mut |pixels, taps| match self.rows {
             Some(rows) => rows.apply(self.tiers[0], work, pixels, taps),
             None if self.repeats == 1 => apply(self.tiers[0], self.channels, work, pixels, taps),

@@ -6,6 +6,7 @@
 use himada_core::Isa;
 
 use super::taps::{Products, Weighted};
+use super::wide::{self, WideWork};
 use crate::conv::job::Geometry;
 use crate::simd::{Kernel, Real, Reals, Tier, dispatch_on, prefetch};
 use crate::window::{Pixel, Tap};
@@ -18,28 +19,33 @@ const GROUP_BYTES: usize = 8 << 10;
 /// How the window moves along a row.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rows {
-    channels: usize,
+    pub channels: usize,
     /// The pixels in a row that is read, and in one that is written.
-    widths: [usize; 2],
+    pub widths: [usize; 2],
+    pub taps: usize,
     /// The padding before the row that the window slides over.
-    padding: usize,
-    stride: usize,
-    backward: bool,
+    pub padding: usize,
+    pub stride: usize,
+    pub backward: bool,
     /// How far ahead, in the source and in the target, the rows of the group after next lie.
     ahead: [usize; 2],
 }
 
 impl Rows {
-    /// The rows of a convolution, if it has a window that this module computes.
+    /// The rows of a convolution, if it has a window that this module or [`wide`] computes.
     pub fn new<T>(geometry: &Geometry, backward: bool) -> Option<Self> {
         let Geometry { groups: channels, slides: [_, _, line], .. } = *geometry;
         let widths = if backward { [line.targets, line.sources] } else { [line.sources, line.targets] };
         let is_short = line.sources.max(line.targets) * channels * size_of::<T>() <= LONGEST_ROW;
-        let fits =
-            line.taps == 3 && line.dilation == 1 && line.stride <= 2 && line.padding <= 2 && geometry.taps() <= 9;
-        (fits && is_short).then_some(Self {
+        let fits = match (line.taps, line.stride) {
+            (3, 1 | 2) => geometry.taps() <= 9,
+            (5, 1 | 2) | (7, 1) => line.targets >= wide::NARROWEST,
+            _ => false,
+        };
+        (fits && is_short && line.dilation == 1 && line.padding < line.taps as isize).then_some(Self {
             channels,
             widths,
+            taps: line.taps,
             padding: line.padding as usize,
             stride: line.stride,
             backward,
@@ -49,12 +55,15 @@ impl Rows {
 
     /// The elements in a row of the source, of the target and of the weights.
     pub fn lengths(&self) -> [usize; 3] {
-        [self.widths[0], self.widths[1], 3].map(|width| width * self.channels)
+        [self.widths[0], self.widths[1], self.taps].map(|width| width * self.channels)
     }
 
     /// Runs `work` on every channel of `rows`, which have the same rows of `taps`.
-    pub fn apply(self, isa: Isa, work: &mut impl RowWork, rows: &[Pixel], taps: &[Tap]) {
-        dispatch_on(isa, Groups { geometry: self, work, rows, taps });
+    pub fn apply(self, isa: Isa, work: &mut (impl RowWork + WideWork), rows: &[Pixel], taps: &[Tap]) {
+        match self.taps {
+            3 => dispatch_on(isa, Groups { geometry: self, work, rows, taps }),
+            _ => wide::apply(self, isa, work, rows, taps),
+        }
     }
 }
 
@@ -254,10 +263,7 @@ impl<T: Real> RowWork for Weighted<'_, T> {
                     Reals::load(simd, &self.weights[tap.weight + if is_turned { 2 - x } else { x } * step + channel..]);
             }
         }
-        let bias = match self.bias {
-            Some(bias) => Reals::load(simd, &bias[channel..]),
-            None => Reals::zero(simd),
-        };
+        let bias = self.start(simd, channel);
         for row in rows {
             let source = Columns::new(self.source, row.source + channel, taps, geometry.span(widths[0], lanes), lanes);
             let target = &mut self.target[row.target + channel..][..geometry.span(widths[1], lanes)];

@@ -11,6 +11,17 @@ pub(super) struct Weighted<'a, T> {
     pub target: &'a mut [T],
 }
 
+impl<T: Real> Weighted<'_, T> {
+    /// What the sums of the vector at `channel` start from.
+    #[inline(always)]
+    pub fn start<S: Tier>(&self, simd: S, channel: usize) -> Reals<T, S> {
+        match self.bias {
+            Some(bias) => Reals::load(simd, &bias[channel..]),
+            None => Reals::zero(simd),
+        }
+    }
+}
+
 impl<T: Real> Stencil for Weighted<'_, T> {
     type Element = T;
 
