@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use burn_backend::ops::{BoolTensorOps, FloatTensorOps, IntTensorOps, ModuleOps};
+use burn_backend::ops::{BoolTensorOps, ConvOptions, FloatTensorOps, IntTensorOps, ModuleOps};
 use burn_backend::quantization::{QuantLevel, QuantScheme, QuantStore, QuantValue};
 use burn_backend::{Backend, BoolStore, DType, FloatDType, IntDType, TensorData, TensorMetadata, read_sync};
 use burn_tensor::{Int, Tensor, Transaction, s};
@@ -157,4 +157,17 @@ fn an_unsupported_scheme_is_reported_and_refused() {
     let scheme = QuantScheme::default().with_value(QuantValue::E4M3);
     assert!(B::dtype_usage(DEVICE, DType::QFloat(scheme)).is_empty());
     assert!(panic_message(|| matrix().quantize_dynamic(&scheme)).contains("E4M3"));
+}
+
+#[test]
+fn a_convolutions_input_gradient_is_row_major_only_if_the_input_is() {
+    let random = |shape: [usize; 4]| Tensor::<B, 4>::random(shape, Default::default(), DEVICE);
+    let primitive = |tensor: &Tensor<B, 4>| tensor.clone().into_primitive().tensor();
+    let (weight, grad) = (random([6, 4, 3, 3]), random([2, 6, 3, 5]));
+    let [row_major, channels_last] = [random([2, 4, 5, 7]), random([2, 5, 7, 4]).permute([0, 3, 1, 2])].map(|x| {
+        let options = ConvOptions::new([1; 2], [0; 2], [1; 2], 1);
+        himada_tensor::Tensor::from(B::conv2d_x_backward(primitive(&x), primitive(&weight), primitive(&grad), options))
+    });
+    assert!(row_major.layout().is_contiguous() && channels_last.layout().is_dense_in([0, 2, 3, 1]));
+    assert_eq!(row_major.to_vec::<f32>(), channels_last.to_vec::<f32>());
 }

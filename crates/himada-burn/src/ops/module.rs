@@ -38,7 +38,7 @@ macro_rules! conv_input_gradients {
     ($rank:literal: $plain:ident, $transposed:ident) => {
         forward! {
             fn $plain(x: T, weight: T, grad: T, options: ConvOptions<$rank>) -> T =
-                Tensor::conv_x_backward(x.shape(), weight, grad, &options);
+                Tensor::conv_x_backward(x.shape(), weight, grad, &options)?.into_gradient_of(x.layout());
             fn $transposed(weight: T, grad: T, options: ConvTransposeOptions<$rank>) -> T =
                 Tensor::conv_x_backward(&options.input_shape(grad.shape(), weight.shape())?, weight, grad, &options);
         }

@@ -80,20 +80,6 @@ pub(super) unsafe fn run_batch<T: Lane>(
     Engine::plan(blocking, batch, sides, bias, sink).run()
 }
 
-/// Adds a single product to what the sink holds, if the tile can do so with the bits of a product and then a sum.
-/// Returns whether it has.
-///
-/// # Safety
-/// As for [`run_batch`].
-pub(super) unsafe fn add_batch(batch: Batch, sides: [Storage<f32>; 2], sink: Sink) -> Result<bool> {
-    let engine = Engine { adds: true, ..Engine::plan(Blocking::Planned, batch, sides, None, sink) };
-    if engine.is_one_block() && engine.batch.windows[OUT].has_dense_rows() {
-        engine.run().map(|()| true)
-    } else {
-        Ok(false)
-    }
-}
-
 /// Hands a single small product straight to the tile, if its operands are stored as they are summed.
 /// Planning would take longer than its arithmetic.
 #[inline]
@@ -121,8 +107,6 @@ fn multiply_small<T: Lane>(sides: [Storage<T>; 2], bias: Option<Storage<T>>, bat
 struct Engine<'a, T: Lane> {
     sides: [Storage<'a, T>; 2],
     bias: Option<Storage<'a, T>>,
-    /// Whether the sums start from what the output holds.
-    adds: bool,
     batch: Batch,
     method: Method,
     /// The parts that the depth is cut into.
@@ -139,7 +123,7 @@ impl<'a, T: Lane> Engine<'a, T> {
         sink: Sink<'a>,
     ) -> Self {
         let [left, right, _, out] = batch.windows;
-        let mut engine = Self { sides, bias, adds: false, batch, method: Method::one_block::<T>(), parts: 1, sink };
+        let mut engine = Self { sides, bias, batch, method: Method::one_block::<T>(), parts: 1, sink };
         // One block gives the same bits, however the operands are stored.
         if engine.batch.is_small::<T>() {
             return engine;
@@ -169,14 +153,6 @@ impl<'a, T: Lane> Engine<'a, T> {
         self.sides.reverse();
     }
 
-    /// Whether each sum is that of one call of the tile.
-    fn is_one_block(&self) -> bool {
-        let Method { form, depth_block, .. } = self.method;
-        matches!(form, Form::Blocked | Form::Sparse)
-            && self.parts == 1
-            && self.batch.windows[LEFT].shape[1] <= depth_block
-    }
-
     /// Computes every product.
     fn run(&self) -> Result<()> {
         let (shape, depth) = (self.batch.windows[OUT].shape, self.batch.windows[LEFT].shape[1]);
@@ -190,7 +166,8 @@ impl<'a, T: Lane> Engine<'a, T> {
         }
         if let ([Storage::Slice(left), Storage::Slice(right)], None, Form::Blocked) =
             (self.sides, self.bias, self.method.form)
-            && self.is_one_block()
+            && parts == 1
+            && depth <= self.method.depth_block
             && series::suits(&self.batch, self.method.tile)
         {
             // SAFETY: a mutable view's positions are distinct.
@@ -282,7 +259,6 @@ impl<'a, T: Lane> Engine<'a, T> {
             Some(storage) => {
                 Start::From(Operand { storage, window: windows[BIAS].block(rows.clone(), columns.clone()) })
             }
-            None if self.adds => Start::Output,
             None => Start::Zero,
         };
         let [left, right] = self.operands(windows);

@@ -27,6 +27,7 @@ mod sink;
 mod source;
 mod sparse;
 mod strip;
+mod sum;
 mod thin;
 mod tile;
 
@@ -46,6 +47,8 @@ pub(crate) use serial::{add, multiply, multiply_exactly};
 pub use sink::Epilogue;
 pub(crate) use source::{Input, Operand, Source, Storage, Values};
 pub(crate) use strip::{Panels, Start, multiply_series};
+#[doc(hidden)] // For `himada-tensor`.
+pub use sum::{add_products, is_summable};
 pub(crate) use tile::{HEIGHT, Series, TileShape};
 
 use crate::simd::Lane;

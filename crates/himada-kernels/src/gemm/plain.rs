@@ -1,15 +1,13 @@
 //! One product of f32 matrices, on bytes. For a small one, making and checking views would cost more than multiplying.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 
 use super::batch::{BIAS, Batch, OUT};
 use super::blocking::Blocking;
-use super::engine::{add_batch, run_batch};
+use super::engine::run_batch;
 use super::matrix::Window;
-use super::serial::add;
 use super::sink::Sink;
 use super::source::Storage;
-use crate::memory::Buffer;
 use crate::threads::SharedSlice;
 use crate::{Axes, DType, Layout, Result};
 
@@ -48,35 +46,11 @@ impl PlainProduct {
     /// # Panics
     /// If the bytes are not the aligned elements that the layouts need.
     pub fn run(&self, inputs: &[&[u8]], out: &mut [u8]) -> Result<()> {
-        let ((batch, sink), bias) = (self.onto(out), inputs.get(BIAS).copied().map(stored));
-        // SAFETY: the output's window is all of the sink, in row-major order.
-        unsafe { run_batch(Blocking::Planned, batch, [stored(inputs[0]), stored(inputs[1])], bias, sink) }
-    }
-
-    /// Adds the product of the two `inputs` to `out`, with the bits of [`run`](Self::run) and then a sum.
-    ///
-    /// # Panics
-    /// As [`run`](Self::run) does.
-    pub fn add_to(&self, inputs: [&[u8]; 2], out: &mut [u8]) -> Result<()> {
-        let (batch, sink) = self.onto(out);
-        // SAFETY: as in `run`.
-        if !unsafe { add_batch(batch, inputs.map(stored), sink) }? {
-            let mut product = Buffer::new(out.len())?;
-            self.run(&inputs, &mut product)?;
-            add::<f32>(cast_slice_mut(out), cast_slice(&product));
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn onto<'a>(&self, out: &'a mut [u8]) -> (Batch, Sink<'a>) {
         assert_eq!(cast_slice::<u8, f32>(out).len(), self.0[OUT].len());
+        let stored = |bytes| Storage::<f32>::Slice(cast_slice(bytes));
+        let (sides, bias) = ([stored(inputs[0]), stored(inputs[1])], inputs.get(BIAS).copied().map(stored));
         let sink = Sink { bytes: SharedSlice::new(out), dtype: DType::F32, epilogue: None };
-        (Batch { windows: self.0, axes: Axes::new() }, sink)
+        // SAFETY: the output's window is all of the sink, in row-major order.
+        unsafe { run_batch(Blocking::Planned, Batch { windows: self.0, axes: Axes::new() }, sides, bias, sink) }
     }
-}
-
-#[inline]
-fn stored(bytes: &[u8]) -> Storage<'_, f32> {
-    Storage::Slice(cast_slice(bytes))
 }

@@ -1,6 +1,8 @@
 //! Products that are large enough, and have enough zeros, for those to be skipped.
 
-use himada_kernels::DType;
+use himada_kernels::gemm::{Factor, matmul_factors, matmul_fused};
+use himada_kernels::quant::{Quantized, Width};
+use himada_kernels::{AnyView, DType, Layout, View, ViewMut};
 use rand::prelude::*;
 
 use super::{check_thinned, product};
@@ -99,5 +101,45 @@ fn the_columns_beside_an_infinity_keep_all_their_terms() {
         for (position, (found, clean)) in product(&left, &spoiled, [m, k, n]).into_iter().zip(&clean).enumerate() {
             assert!(if position % n == 5 { !found.is_finite() } else { found == *clean }, "{found} at {position}");
         }
+    }
+}
+
+fn mostly_zeros(len: usize, rng: &mut StdRng) -> Vec<f32> {
+    (0..len).map(|_| if rng.random_bool(0.1) { rng.random() } else { 0.0 }).collect()
+}
+
+fn view<'a>(values: &'a [f32], shape: &[usize]) -> AnyView<'a> {
+    View::contiguous(values, shape).unwrap().into()
+}
+
+#[test]
+fn the_columns_beside_an_infinity_get_their_bias_once() {
+    let (rng, [m, k, n]) = (&mut StdRng::seed_from_u64(8), [30, 1700, 150]);
+    let (left, bias) = (mostly_zeros(m * k, rng), (0..n).map(|at| 1e3 + at as f32).collect::<Vec<_>>());
+    let right: Vec<f32> = (0..k * n).map(|_| rng.random()).collect();
+    let plain = product(&left, &right, [m, k, n]);
+    for step in [0, k - 1] {
+        let (mut spoiled, mut out) = (right.clone(), vec![0.0f32; m * n]);
+        spoiled[step * n + 5] = f32::INFINITY;
+        let sums = ViewMut::contiguous(&mut out, &[m, n]).unwrap().into();
+        matmul_fused(&view(&left, &[m, k]), &view(&spoiled, &[k, n]), Some(&view(&bias, &[n])), sums, None).unwrap();
+        for (at, found) in out.into_iter().enumerate().filter(|(at, _)| at % n != 5) {
+            approx::assert_relative_eq!(found, plain[at] + bias[at % n], max_relative = 1e-6);
+        }
+    }
+}
+
+#[test]
+fn zeros_beside_a_quantized_operand_give_the_bits_of_its_values() {
+    let (rng, [m, k, n]) = (&mut StdRng::seed_from_u64(9), [130, 192, 224]);
+    let (left, scales) = (mostly_zeros(m * k, rng), (0..k * n / 32).map(|_| rng.random()).collect::<Vec<f32>>());
+    for width in [Width::Eight, Width::Four] {
+        let codes: Vec<u8> = (0..width.bytes(k * n)).map(|_| rng.random()).collect();
+        let (values, mut floats) = (Quantized::new(&codes, width, &scales, 32).unwrap(), vec![0.0; k * n]);
+        values.dequantize(0, &mut floats);
+        let (right, mut out) = (Factor::Quantized(values, Layout::contiguous(&[k, n]).unwrap()), vec![0.0f32; m * n]);
+        let sums = ViewMut::contiguous(&mut out, &[m, n]).unwrap().into();
+        matmul_factors(&Factor::Plain(view(&left, &[m, k])), &right, None, sums, None).unwrap();
+        assert!(out == product(&left, &floats, [m, k, n]), "{width:?}");
     }
 }

@@ -4,7 +4,8 @@
 //! - `record`: turns an op on tensors into a node, choosing the order of its storage.
 //! - `producer`: kernels that fill a node by themselves, and take a pass as their epilogue.
 //! - `eager`: computes a short op at once instead.
-//! - `plain`: does the same for a short matrix product, and for one that is only added to a running sum.
+//! - `plain`: does the same for a short matrix product.
+//! - `running`: gathers the products that are added to one sum.
 //! - `plan`: lowers a node, and the pending nodes that can share its pass, to one block program.
 //! - `evaluate`: decides which of those are worth storing, finds them storage, and runs the pass.
 //! - `backlog`: each thread's unfinished nodes, which keeps pending work and pinned memory bounded.
@@ -21,6 +22,7 @@ mod plain;
 mod plan;
 mod producer;
 mod record;
+mod running;
 #[cfg(test)]
 mod tests;
 mod watch;

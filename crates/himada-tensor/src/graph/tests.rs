@@ -122,12 +122,28 @@ fn a_product_takes_the_ops_after_it_as_its_epilogue() -> crate::Result<()> {
 }
 
 #[test]
-fn a_sum_of_products_holds_one_of_them_at_a_time() -> crate::Result<()> {
-    let product = || ramp(&[70, 17]).matmul(ramp(&[17, 68]));
+fn a_sum_of_deep_products_holds_one_of_them_at_a_time() -> crate::Result<()> {
+    let product = || ramp(&[70, 170]).matmul(ramp(&[170, 68]));
     let sum = product()?.binary(Add, ramp(&[70, 68]))?;
     let _next = product()?;
     assert!(!is_pending(&sum));
-    assert_eq!(sum.to_vec::<f32>()?[1], 137.0);
+    assert_eq!(sum.to_vec::<f32>()?[1], 1361.0);
+    Ok(())
+}
+
+#[test]
+fn a_sum_of_shallow_products_waits_and_pins_only_so_many_operands() -> crate::Result<()> {
+    let (mut sum, mut operands) = (ramp(&[70, 68]), Vec::new());
+    for _ in 0..200 {
+        let left = ramp(&[70, 119]);
+        sum = sum.binary(Add, left.clone().matmul(ramp(&[119, 68]))?)?;
+        operands.push(left);
+    }
+    assert_eq!(is_pending(&sum), config().fusion);
+    assert!(operands[..100].iter().all(Tensor::is_last));
+    sync()?;
+    assert!(!is_pending(&sum) && operands.iter().all(Tensor::is_last));
+    assert_eq!(sum.to_vec::<f32>()?[1], 1.0 + 200.0 * 952.0);
     Ok(())
 }
 

@@ -34,6 +34,12 @@ impl Tensor {
             .cast(dtype)
     }
 
+    /// This gradient, made row-major if its `input` is. Whatever made the input, such as a GroupNorm, has saved its own
+    /// values in that order, and each of those would otherwise be transposed to meet the gradient.
+    pub fn into_gradient_of(self, input: &Layout) -> Result<Self> {
+        if input.is_contiguous() { self.contiguous() } else { Ok(self) }
+    }
+
     /// The gradient of the weight of [`conv`](Self::conv), stored in the order of the layout `weight`.
     pub fn conv_weight_backward(x: Self, weight: &Layout, output_grad: Self, options: &ConvOptions) -> Result<Self> {
         let conv = Convolution::new(x.shape(), weight.shape(), options)?;

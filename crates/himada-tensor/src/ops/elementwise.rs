@@ -84,15 +84,12 @@ impl Tensor {
         self.dtype() == DType::F32 && self.is_quick()
     }
 
-    fn pair(mut self, op: BinaryOp, mut other: Self) -> Result<Self> {
+    fn pair(self, op: BinaryOp, other: Self) -> Result<Self> {
         let dtype = self.common_dtype(&other)?;
-        if op == BinaryOp::Add {
-            if let Some(outcome) = self.absorb(&other) {
-                return outcome.map(|()| self);
-            }
-            if let Some(outcome) = other.absorb(&self) {
-                return outcome.map(|()| other);
-            }
+        if op == BinaryOp::Add
+            && let Some(sum) = self.plus_product(&other).or_else(|| other.plus_product(&self))
+        {
+            return sum;
         }
         if op == BinaryOp::Mul && dtype.is_float() {
             // Autodiff broadcasts a gradient by multiplying it with ones, which a view does for free.

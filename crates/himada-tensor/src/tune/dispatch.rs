@@ -85,7 +85,17 @@ pub(crate) fn pause_for_own_kernels() -> Option<Pause> {
 /// Whether this thread's calls go to their default kernels, with no tuner looking on.
 #[inline]
 pub(crate) fn is_idle() -> bool {
-    !IS_TUNED.load(Relaxed) && SEEN.try_with(|seen| seen.borrow().is_none()).unwrap_or(true)
+    !IS_TUNED.load(Relaxed) && is_unseen()
+}
+
+/// The same, but that they may go to any of Himada's kernels.
+pub(crate) fn is_built_in() -> bool {
+    !HAS_OWN_KERNELS.load(Relaxed) && is_unseen()
+}
+
+#[inline]
+fn is_unseen() -> bool {
+    SEEN.try_with(|seen| seen.borrow().is_none()).unwrap_or(true)
 }
 
 /// Himada's candidates, then those that have been registered.

@@ -29,6 +29,6 @@ use call::Signature;
 pub(crate) use call::{Call, Operation, Pass};
 pub use candidate::{Candidate, Family, Power};
 pub use dispatch::{candidates, dot, reset};
-pub(crate) use dispatch::{is_idle, pause_for_own_kernels};
+pub(crate) use dispatch::{is_built_in, is_idle, pause_for_own_kernels};
 pub use report::{Outcome, Rejection, Report};
 pub use tuner::{Tuner, optimize, optimize_step};

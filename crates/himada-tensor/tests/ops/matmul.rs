@@ -88,30 +88,45 @@ fn short_products_have_the_bits_of_a_batch_of_one() -> Result<()> {
 }
 
 #[test]
-fn a_product_that_is_added_to_a_running_sum_has_the_bits_of_both_steps() -> Result<()> {
+fn a_running_sum_of_products_has_the_bits_of_its_steps() -> Result<()> {
     let rng = &mut seeded();
-    for [m, k, n] in [[128, 32, 128], [111, 19, 111], [300, 128, 200], [2, 100, 3000], [5, 90, 900], [4100, 40, 3]] {
-        for zeros in [0.0, 0.9] {
-            let mut draw = |shape: &[usize], zeros| {
-                let value = |rng: &mut StdRng| if rng.random_bool(zeros) { 0.0 } else { rng.random_range(-1.0..1.0) };
-                Sample::new(shape, DType::F32, rng, value).get()
-            };
-            let (left, right, start) = (draw(&[m, k], zeros), draw(&[k, n], 0.0), draw(&[m, n], 0.0).to_vec::<f32>()?);
+    for [m, n] in [[128, 128], [111, 45], [17, 300], [400, 16], [390, 410], [5, 900]] {
+        let start = Sample::within(1.0, &[m, n], DType::F32, rng).get().to_vec::<f32>()?;
+        let (mut sum, mut expected, mut held) = (Tensor::from_slice(&start, &[m, n])?, start, Vec::new());
+        for (step, depth) in [19, 1, 128, 32, 200, 7, 64, 64].into_iter().enumerate() {
+            let zeros = if step == 2 { 0.9 } else { 0.0 };
+            let value = |rng: &mut StdRng| if rng.random_bool(zeros) { 0.0 } else { rng.random_range(-1.0..1.0) };
+            let [left, right] = [[m, depth], [depth, n]].map(|shape| Sample::new(&shape, DType::F32, rng, value).get());
             let product = || left.clone().matmul(right.clone());
-            let expected: Vec<_> =
-                product()?.to_vec::<f32>()?.iter().zip(&start).map(|(a, b)| (a + b).to_bits()).collect();
-            let sum = || Tensor::from_slice(&start, &[m, n]);
-            assert!(bits(&sum()?.binary(BinaryOp::Add, product()?)?) == expected, "{:?}", [m, k, n]);
-            assert!(bits(&product()?.binary(BinaryOp::Add, sum()?)?) == expected, "{:?}", [m, k, n]);
-
-            let held = sum()?;
-            assert!(bits(&held.clone().binary(BinaryOp::Add, product()?)?) == expected);
-            assert_eq!(held.to_vec::<f32>()?, start);
-            // A product under another shape is added position by position too.
-            let flat = sum()?.reshape(&[n, m])?.binary(BinaryOp::Add, product()?.reshape(&[n, m])?)?;
-            assert!(bits(&flat) == expected);
+            expected.iter_mut().zip(product()?.to_vec::<f32>()?).for_each(|(sum, term)| *sum += term);
+            sum = if rng.random() {
+                sum.binary(BinaryOp::Add, product()?)
+            } else {
+                product()?.binary(BinaryOp::Add, sum)
+            }?;
+            // A sum that something else holds must not take the later terms.
+            held.extend((step == 1).then(|| (sum.clone(), expected.clone())));
+        }
+        held.push((sum.relu()?, expected.iter().map(|sum| sum.max(0.0)).collect()));
+        for (sum, expected) in held {
+            assert!(bits(&sum).into_iter().eq(expected.into_iter().map(f32::to_bits)), "{:?}", [m, n]);
         }
     }
+    Ok(())
+}
+
+#[test]
+fn a_product_under_another_shape_is_added_position_by_position() -> Result<()> {
+    let (left, right) = (ramp(&[90, 20]), ramp(&[20, 70]));
+    let product = || left.clone().matmul(right.clone());
+    let start = ramp(&[70, 90]).to_vec::<f32>()?;
+    for view in [|x: Tensor| x.reshape(&[70, 90]).unwrap(), |x| swapped(x, 0, 1)] {
+        let expected: Vec<f32> = view(product()?).to_vec::<f32>()?.iter().zip(&start).map(|(a, b)| a + b).collect();
+        assert_eq!(ramp(&[70, 90]).binary(BinaryOp::Add, view(product()?))?.to_vec::<f32>()?, expected);
+    }
+    let square = || ramp(&[70, 20]).matmul(right.clone());
+    let turned = swapped(square()?, 0, 1).binary(BinaryOp::Add, Tensor::from_slice(&[0.0f32; 4900], &[70, 70])?)?;
+    assert_eq!(turned.to_vec::<f32>()?, swapped(square()?, 0, 1).to_vec::<f32>()?);
     Ok(())
 }
 
