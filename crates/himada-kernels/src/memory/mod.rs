@@ -5,6 +5,7 @@
 
 mod nearby;
 mod pool;
+mod slab;
 mod system;
 
 use std::marker::PhantomData;

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use himada_core::{MemoryMode, config};
 use parking_lot::Mutex;
 
+use super::slab::Slabs;
 use super::system::Bytes;
 use crate::Result;
 use crate::queue::line::{Ticket, is_done};
@@ -26,6 +27,7 @@ const REUSED_WHEN_FULL: usize = 4 * CLASSES_PER_DOUBLING + 1;
 /// Idle buffers never hold more than this.
 static IDLE_CAP: LazyLock<usize> = LazyLock::new(|| config().idle_memory_cap());
 /// A buffer of this size shares huge pages with others, once so many bytes are in use that one more page is little.
+/// A smaller one shares a slab.
 const SHARING_BYTES: usize = 64 << 10;
 const SHARING_TOTAL: usize = 4 << 20;
 /// Idle memory that is tolerated whatever the program's size.
@@ -79,6 +81,7 @@ struct Idle {
 pub(super) struct Pool {
     /// By size class, oldest first.
     idle: Vec<VecDeque<Idle>>,
+    slabs: Slabs,
     clock: u64,
     /// The bytes that have been freed to make room for others, since the last [`trim`].
     displaced_bytes: usize,
@@ -87,6 +90,7 @@ pub(super) struct Pool {
 
 pub(super) static POOL: Mutex<Pool> = Mutex::new(Pool {
     idle: Vec::new(),
+    slabs: Slabs::new(),
     clock: 0,
     displaced_bytes: 0,
     stats: PoolStats { live_bytes: 0, peak_bytes: 0, idle_bytes: 0, system_bytes: 0 },
@@ -132,10 +136,15 @@ impl Pool {
     fn grow(&mut self, class: usize, capacity: usize) -> Result<Allocation> {
         // An invalid setting must panic here, and not in a drop.
         LazyLock::force(&IDLE_CAP);
-        // A mapping's addresses are used once, so buffers that are freed at every step do better with the allocator.
+        // The addresses of a mapping or a slab are used once, so buffers that are freed at every step do better with the allocator.
         let is_kept = matches!(config().memory, MemoryMode::Balanced | MemoryMode::High);
-        let is_large = capacity >= SHARING_BYTES && self.stats.live_bytes.saturating_add(capacity) >= SHARING_TOTAL;
-        let allocation = Allocation { bytes: Bytes::new(capacity + LINE, is_kept && is_large)?, class };
+        let shared = match capacity {
+            _ if !is_kept => None,
+            ..SHARING_BYTES => self.slabs.cut(capacity + LINE),
+            _ if self.stats.live_bytes.saturating_add(capacity) >= SHARING_TOTAL => Bytes::mapped(capacity + LINE),
+            _ => None,
+        };
+        let allocation = Allocation { bytes: shared.map_or_else(|| Bytes::allocated(capacity + LINE), Ok)?, class };
         self.make_room(capacity);
         self.stats.system_bytes += capacity as u64;
         self.lend(&allocation);

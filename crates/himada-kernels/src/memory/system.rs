@@ -5,14 +5,20 @@
 //! 5% faster.
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use crate::{Error, Result};
 
 /// Owned bytes. They are no `Box`, as a queued launch may be writing them while they are moved.
 pub(super) struct Bytes {
     pub all: NonNull<[u8]>,
-    /// The mapping that they were cut from, unless they are the global allocator's.
-    mapping: Option<pages::Share>,
+    owner: Owner,
+}
+
+enum Owner {
+    Allocator,
+    Mapping(pages::Share),
+    Slab(#[expect(dead_code, reason = "it keeps the bytes alive")] Arc<Bytes>),
 }
 
 // SAFETY: it owns its bytes, as a `Box` would.
@@ -21,12 +27,24 @@ unsafe impl Send for Bytes {}
 unsafe impl Sync for Bytes {}
 
 impl Bytes {
-    /// `len` zeros, which share huge pages with others if that `is_worthwhile` and possible.
-    pub fn new(len: usize, is_worthwhile: bool) -> Result<Self> {
-        if is_worthwhile && let Some((all, mapping)) = pages::cut(len) {
-            return Ok(Self { all, mapping: Some(mapping) });
-        }
-        Ok(Self { all: Box::leak(zeroed_vec(len)?.into_boxed_slice()).into(), mapping: None })
+    /// `len` zeros from the global allocator.
+    pub fn allocated(len: usize) -> Result<Self> {
+        Ok(Self { all: Box::leak(zeroed_vec(len)?.into_boxed_slice()).into(), owner: Owner::Allocator })
+    }
+
+    /// `len` zeros that share huge pages with others, if that is possible.
+    pub fn mapped(len: usize) -> Option<Self> {
+        pages::cut(len).map(|(all, mapping)| Self { all, owner: Owner::Mapping(mapping) })
+    }
+
+    /// `len` bytes of `slab` from `start` on.
+    ///
+    /// # Safety
+    /// They must lie in it, and nothing else may use them.
+    pub unsafe fn part_of(slab: Arc<Self>, start: usize, len: usize) -> Self {
+        // SAFETY: the caller's promise.
+        let first = unsafe { slab.all.cast::<u8>().add(start) };
+        Self { all: NonNull::slice_from_raw_parts(first, len), owner: Owner::Slab(slab) }
     }
 }
 
@@ -34,9 +52,10 @@ impl Drop for Bytes {
     fn drop(&mut self) {
         // SAFETY: the bytes came from this mapping or from a leaked box, and nothing uses them any more.
         unsafe {
-            match &self.mapping {
-                Some(mapping) => pages::release(mapping, self.all),
-                None => drop(Box::from_raw(self.all.as_ptr())),
+            match &self.owner {
+                Owner::Allocator => drop(Box::from_raw(self.all.as_ptr())),
+                Owner::Mapping(mapping) => pages::release(mapping, self.all),
+                Owner::Slab(_) => {}
             }
         }
     }
