@@ -184,10 +184,14 @@ impl Tensor {
     /// The elements, computed now if they were pending.
     #[inline]
     pub fn view(&self) -> Result<AnyView<'_>> {
+        self.peek().inspect(|_| queue::note_read())
+    }
+
+    /// [`view`](Self::view) for an op's own checks, which say nothing about how soon its caller reads results.
+    #[inline]
+    pub(crate) fn peek(&self) -> Result<AnyView<'_>> {
         recorder::viewed(self);
-        let bytes = self.node.force()?.read()?;
-        queue::note_read();
-        AnyView::new(bytes, self.dtype(), self.layout().clone())
+        AnyView::new(self.node.force()?.read()?, self.dtype(), self.layout().clone())
     }
 
     /// The elements, to change. They are copied first, which changes the layout, if anything else can see them.

@@ -33,7 +33,7 @@ impl Tensor {
         if !queue::is_in_use() {
             return Ok(Some(Pause::start()));
         }
-        index::check(self.layout(), indexing, &indices.view()?, picked).map(|()| None)
+        index::check(self.layout(), indexing, &indices.peek()?, picked).map(|()| None)
     }
 
     /// The tensor with the elements that `indices` picks updated by `values`, in place if nothing shares it.
