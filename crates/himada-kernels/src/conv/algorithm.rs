@@ -3,7 +3,7 @@
 //! The choice depends on the shapes and the tier alone, so it never changes a result's bits from one
 //! call to the next.
 
-use super::job::{Correlation, Geometry, WeightGradient, all_finite};
+use super::job::{Correlation, Geometry, WeightGradient};
 use super::overlap::Overlap;
 use super::winograd::Scheme;
 use super::{depthwise, direct, groups, winograd};
@@ -113,10 +113,7 @@ impl Algorithm {
         match (self, self.scheme(job.geometry, false)) {
             (_, Some(scheme)) => winograd::weight_gradient(&scheme, job, out),
             (Self::Depthwise, _) => depthwise::weight_gradient(job, out),
-            // The shares that fall in the padding are zeros, and would carry an infinity to taps that never meet it.
-            _ if let Some(overlap) = Overlap::new(job.geometry, false).filter(|_| all_finite(job.source)) => {
-                overlap.weight_gradient(job, out)
-            }
+            _ if let Some(overlap) = Overlap::new(job.geometry, false) => overlap.weight_gradient(job, out),
             _ => groups::weight_gradient(job, out),
         }
     }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::direct;
-use super::job::{Correlation, Geometry, WeightGradient};
+use super::job::{Correlation, Geometry, WeightGradient, all_finite};
 use crate::memory::Buffer;
 use crate::simd::Real;
 use crate::window::Slide;
@@ -109,6 +109,10 @@ impl Overlap {
 
     /// For the forward pass. The gradient of each share is that of its pixel.
     pub fn weight_gradient<T: Real>(&self, job: &WeightGradient<T>, out: &mut [T]) -> Result<()> {
+        // The shares that fall in the padding are zeros, and would carry an infinity to taps that never meet it.
+        if !all_finite(job.source) {
+            return direct::weight_gradient(job, out);
+        }
         let [row_len, shares_len] = self.lengths();
         let (mut weight, mut shares) = (Buffer::new(out.len())?, Buffer::new(self.rows * shares_len)?);
         threads::for_chunks(&mut shares, shares_len, self.rows * shares_len, &|rows, shares| {

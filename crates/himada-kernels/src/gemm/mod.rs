@@ -48,7 +48,7 @@ pub use sink::Epilogue;
 pub(crate) use source::{Input, Operand, Source, Storage, Values};
 pub(crate) use strip::{Panels, Start, multiply_series};
 #[doc(hidden)] // For `himada-tensor`.
-pub use sum::{add_products, is_summable};
+pub use sum::{add_products, gains_in_sum};
 pub(crate) use tile::{HEIGHT, Series, TileShape};
 
 use crate::simd::Lane;

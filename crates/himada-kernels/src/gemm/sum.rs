@@ -3,7 +3,7 @@
 //! One product at a time would read and write the whole sum for very little arithmetic. Here a block of its rows
 //! stays in cache while it takes them all.
 
-use himada_core::HardwareDNA;
+use himada_core::{HardwareDNA, Precision, config};
 
 use super::matrix::{Matrix, MatrixMut, Window};
 use super::plan::{Method, share_units};
@@ -21,14 +21,29 @@ const DEEPEST: usize = 128;
 /// The fewest rows and columns. With fewer, a product alone may take a thin form, which sums in another order.
 const LEAST_SIDE: usize = 16;
 
-/// Whether the product of these layouts can be a term of [`add_products`].
-pub fn is_summable(left: &Layout, right: &Layout) -> bool {
-    let (&[rows, depth], &[right_depth, columns]) = (left.shape(), right.shape()) else { return false };
-    depth == right_depth && (1..=DEEPEST).contains(&depth) && rows.min(columns) >= LEAST_SIDE
+/// The rows, columns and depth of the product of these layouts, if it can be a term of [`add_products`].
+fn sizes(left: &Layout, right: &Layout) -> Option<[usize; 3]> {
+    let (&[rows, depth], &[right_depth, columns]) = (left.shape(), right.shape()) else { return None };
+    (depth == right_depth && (1..=DEEPEST).contains(&depth) && rows.min(columns) >= LEAST_SIDE)
+        .then_some([rows, columns, depth])
 }
 
-/// `out = start + left · right + ..` in f32, for `terms` that are [summable](is_summable), then the `epilogue`. `out`
-/// must be all of its storage, in row-major order. The bits are those of taking each product and adding it in turn.
+/// Whether [`add_products`] gives that product the bits that it has alone, and as many threads, and keeps its sums in cache.
+pub fn gains_in_sum(left: &Layout, right: &Layout) -> bool {
+    sizes(left, right).is_some_and(|sizes @ [rows, columns, _]| {
+        config().precision == Precision::Exact
+            && rows / LEAST_SIDE >= threads::count_for(Method::one_block::<f32>().cost(sizes))
+            && columns <= block_len() / LEAST_SIDE
+    })
+}
+
+/// The elements in a block of rows.
+fn block_len() -> usize {
+    HardwareDNA::get().caches.l2_or_typical() / size_of::<f32>()
+}
+
+/// `out = start + left · right + ..` in f32, for one or more shallow `terms`, then the `epilogue`. `out` must be all of
+/// its storage, in row-major order. Each product is summed from zero, and then added.
 pub fn add_products<'a>(
     start: &AnyView<'a>,
     terms: &[[AnyView<'a>; 2]],
@@ -37,18 +52,20 @@ pub fn add_products<'a>(
 ) -> Result<()> {
     let (dtype, (bytes, layout)) = (out.dtype(), out.into_parts());
     let fits = |[left, right]: &[AnyView; 2]| {
-        is_summable(left.layout(), right.layout())
-            && [left.shape()[0], right.shape()[1]] == layout.shape()
+        sizes(left.layout(), right.layout()).is_some_and(|sizes| sizes[..2] == *layout.shape())
             && [left.dtype(), right.dtype(), dtype] == [DType::F32; 3]
     };
     start.check(DType::F32, layout.shape())?;
-    if terms.is_empty() || !terms.iter().all(fits) || !layout.is_contiguous() || bytes.len() != 4 * layout.len() {
+    if terms.is_empty()
+        || !terms.iter().all(fits)
+        || !layout.is_contiguous()
+        || bytes.len() != size_of::<f32>() * layout.len()
+    {
         return Err(Error::Invalid(format!("these are not shallow f32 products that fill {layout:?}")));
     }
     let ([rows, columns], method) = (Window::of(&layout).shape, Method::one_block::<f32>());
     let cost = method.cost([rows, columns, terms.iter().map(|[left, _]| left.shape()[1]).sum()]);
-    let blocks = bytes.len().div_ceil(HardwareDNA::get().caches.l2_or_typical());
-    let blocks = blocks.next_multiple_of(threads::count_for(cost)).min(rows / LEAST_SIDE);
+    let blocks = layout.len().div_ceil(block_len()).next_multiple_of(threads::count_for(cost)).min(rows / LEAST_SIDE);
     let out = SharedSlice::new(bytemuck::cast_slice_mut::<u8, f32>(bytes));
     threads::run(blocks, cost, &|block| {
         let rows = share_units(rows, HEIGHT, blocks, block);

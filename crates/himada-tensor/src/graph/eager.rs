@@ -122,7 +122,7 @@ fn apply_terms(
                 *side = Side::Constant(f32::from_scalar(value));
                 continue;
             }
-            Term::Other(tensor) => tensor.node.storage(),
+            Term::Other(tensor) => Some(tensor.node.storage().expect("the operands are ready")),
             Term::This => this,
         };
         if let Some(input) = input {

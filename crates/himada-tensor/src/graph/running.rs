@@ -4,21 +4,24 @@
 //! the optimizer does, so the steps that wait for each other get ahead, and all threads share this work afterwards.
 
 use std::any::Any;
+use std::thread::{self, ThreadId};
 
 use himada_kernels::Epilogue;
-use himada_kernels::gemm::{add_products, is_summable};
+use himada_kernels::gemm::{add_products, gains_in_sum};
 
 use super::node::Expression;
 use super::{Producer, backlog, watch};
 use crate::tune::{self, Operation};
 use crate::{AnyView, AnyViewMut, DType, Result, Tensor};
 
-/// The most bytes of operands that one sum keeps waiting.
-const MOST_BYTES: usize = 8 << 20;
+/// The most bytes of operands that one term keeps alive, and that all the terms of one sum do.
+const MOST_BYTES: [usize; 2] = [1 << 20, 8 << 20];
 
 /// Its inputs are what it starts from, and then the two factors of each term.
 struct ProductSum {
     bytes: usize,
+    /// Only this thread's backlog knows the sum, so no other thread may add to it.
+    owner: ThreadId,
 }
 
 impl Producer for ProductSum {
@@ -31,14 +34,17 @@ impl Tensor {
     /// The sum of this matrix and `term`, if that is a waiting, shallow product that nothing else can see.
     pub(crate) fn plus_product(&self, term: &Self) -> Option<Result<Self>> {
         let factors = term.is_last().then(|| term.shallow_factors())??;
-        if !(self.layout.is_whole && term.lines_up_with(self) && watch::is_idle() && tune::is_built_in()) {
+        let (bytes, owner) =
+            (factors.iter().map(|factor| factor.node.len * size_of::<f32>()).sum(), thread::current().id());
+        let lines_up = self.layout.is_whole && term.lines_up_with(self);
+        if !(lines_up && bytes <= MOST_BYTES[0] && watch::is_idle() && tune::is_built_in()) {
             return None;
         }
-        let bytes = factors.iter().map(|factor| factor.node.len * size_of::<f32>()).sum();
         if self.is_last()
             && let Some(Expression::Produce(production)) = &mut *self.node.expression.lock()
             && let Some(sum) = (&mut *production.producer as &mut dyn Any).downcast_mut::<ProductSum>()
-            && sum.bytes + bytes <= MOST_BYTES
+            && (production.layout.shape(), sum.owner) == (self.shape(), owner)
+            && sum.bytes + bytes <= MOST_BYTES[1]
         {
             sum.bytes += bytes;
             production.inputs.extend(factors);
@@ -47,7 +53,7 @@ impl Tensor {
         let is_sum = self.deferred(|_: &ProductSum, _| ()).is_some();
         (self.node.is_finished() || is_sum).then(|| {
             let inputs = [self.clone()].into_iter().chain(factors);
-            let sum = Self::defer(DType::F32, self.layout().clone(), inputs, ProductSum { bytes })?;
+            let sum = Self::defer(DType::F32, self.layout().clone(), inputs, ProductSum { bytes, owner })?;
             backlog::add(&sum.node);
             Ok(sum)
         })
@@ -58,7 +64,7 @@ impl Tensor {
         self.deferred(|operation: &Operation, inputs| match (operation, inputs) {
             (Operation::Product, [left, right])
                 if self.dtype() == DType::F32
-                    && is_summable(left.layout(), right.layout())
+                    && gains_in_sum(left.layout(), right.layout())
                     && self.shape() == [left.shape()[0], right.shape()[1]] =>
             {
                 Some([left.clone(), right.clone()])

@@ -1,6 +1,6 @@
 //! What is fused, stored and reused. The values themselves are checked in `tests/expressions.rs`.
 
-use himada_core::config;
+use himada_core::{Precision, config};
 
 use crate::BinaryOp::{Add, Div, Mul, Sub};
 use crate::{DType, Indexing, ReduceOp, Tensor, UnaryOp, Update, sync};
@@ -139,11 +139,26 @@ fn a_sum_of_shallow_products_waits_and_pins_only_so_many_operands() -> crate::Re
         sum = sum.binary(Add, left.clone().matmul(ramp(&[119, 68]))?)?;
         operands.push(left);
     }
-    assert_eq!(is_pending(&sum), config().fusion);
+    assert_eq!(is_pending(&sum), config().fusion && config().precision == Precision::Exact);
     assert!(operands[..100].iter().all(Tensor::is_last));
     sync()?;
     assert!(!is_pending(&sum) && operands.iter().all(Tensor::is_last));
     assert_eq!(sum.to_vec::<f32>()?[1], 1.0 + 200.0 * 952.0);
+
+    let large = ramp(&[7000, 119]);
+    let sum = sum.binary(Add, large.clone().edit(|layout| layout.narrow(0, 0, 70))?.matmul(ramp(&[119, 68]))?)?;
+    ramp(&[70, 17]).matmul(ramp(&[17, 68]))?;
+    assert!(!is_pending(&sum) && large.is_last());
+    Ok(())
+}
+
+#[test]
+fn sync_finishes_a_sum_that_another_thread_began() -> crate::Result<()> {
+    let add = |sum: Tensor| sum.binary(Add, ramp(&[70, 17]).matmul(ramp(&[17, 68]))?);
+    let sum = add(std::thread::spawn(move || add(ramp(&[70, 68]))).join().unwrap()?)?;
+    sync()?;
+    assert!(!is_pending(&sum));
+    assert_eq!(sum.to_vec::<f32>()?[1], 273.0);
     Ok(())
 }
 

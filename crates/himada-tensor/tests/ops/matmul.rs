@@ -124,6 +124,12 @@ fn a_product_under_another_shape_is_added_position_by_position() -> Result<()> {
         let expected: Vec<f32> = view(product()?).to_vec::<f32>()?.iter().zip(&start).map(|(a, b)| a + b).collect();
         assert_eq!(ramp(&[70, 90]).binary(BinaryOp::Add, view(product()?))?.to_vec::<f32>()?, expected);
     }
+    let sum = || ramp(&[90, 70]).binary(BinaryOp::Add, product()?)?.reshape(&[70, 90]);
+    let other = || ramp(&[70, 20]).matmul(ramp(&[20, 90]));
+    let expected: Vec<f32> =
+        sum()?.to_vec::<f32>()?.iter().zip(other()?.to_vec::<f32>()?).map(|(a, b)| a + b).collect();
+    assert_eq!(sum()?.binary(BinaryOp::Add, other()?)?.to_vec::<f32>()?, expected);
+
     let square = || ramp(&[70, 20]).matmul(right.clone());
     let turned = swapped(square()?, 0, 1).binary(BinaryOp::Add, Tensor::from_slice(&[0.0f32; 4900], &[70, 70])?)?;
     assert_eq!(turned.to_vec::<f32>()?, swapped(square()?, 0, 1).to_vec::<f32>()?);

@@ -2,6 +2,7 @@
 //!
 //! The weights of one vector of channels stay in registers along the row. Each source column is loaded
 //! once and feeds the sums of all the windows that hold it, so the multipliers set the pace, not the loads.
+//! [`Rows`] also leads to the [wider](wide) kernels.
 
 use himada_core::Isa;
 

@@ -75,7 +75,7 @@ struct Reach<const TAPS: usize, const STRIDE: usize, const P: usize, const BACKW
 impl<const TAPS: usize, const STRIDE: usize, const P: usize, const BACKWARD: bool> Reach<TAPS, STRIDE, P, BACKWARD> {
     const COLUMNS: usize = if BACKWARD { (P + TAPS - 2) / STRIDE + 1 } else { (P - 1) * STRIDE + TAPS };
 
-    /// For the block from pixel `start` on. On the way back, that counts from the last window that starts in the padding.
+    /// For the block from pixel `start` on. On the way back, pixels count from the last window that starts by pixel 0.
     #[inline(always)]
     fn new(Rows { channels: step, widths, padding, .. }: Rows, start: usize) -> Self {
         let [at, before] =
