@@ -99,7 +99,7 @@ impl Overlap {
             job.start_from_bias(out);
             for (row, shares) in out.chunks_mut(row_len).zip(shares[rows.start * shares_len..].chunks(shares_len)) {
                 self.for_runs(|[sums, terms]| {
-                    row[sums].iter_mut().zip(&shares[terms]).for_each(|(sum, &term)| *sum = *sum + term);
+                    row[sums].iter_mut().zip(&shares[terms]).for_each(|(sum, &term)| *sum += term);
                 });
             }
             job.finish(rows.start * row_len, out);

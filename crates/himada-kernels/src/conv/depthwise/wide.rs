@@ -272,7 +272,7 @@ impl<T: Real> WideWork for Products<'_, T> {
         // A block that ran past the row would multiply an infinity by a zero. Images are often a multiple of 7 wide.
         macro_rules! blocks {
             ($($size:literal)*) => {$(
-                while start + $size <= geometry.widths[1] {
+                while geometry.widths[1] - start >= $size {
                     self.add_block::<S, TAPS, STRIDE, $size>(simd, geometry, (row, taps), start, later);
                     start += $size;
                 }
