@@ -133,21 +133,22 @@ fn a_sum_of_deep_products_holds_one_of_them_at_a_time() -> crate::Result<()> {
 
 #[test]
 fn a_sum_of_shallow_products_waits_and_pins_only_so_many_operands() -> crate::Result<()> {
+    let product = |left: &Tensor| left.clone().edit(|layout| layout.narrow(0, 0, 70))?.matmul(ramp(&[17, 68]));
     let (mut sum, mut operands) = (ramp(&[70, 68]), Vec::new());
     for _ in 0..200 {
-        let left = ramp(&[70, 119]);
-        sum = sum.binary(Add, left.clone().matmul(ramp(&[119, 68]))?)?;
+        let left = ramp(&[700, 17]);
+        sum = sum.binary(Add, product(&left)?)?;
         operands.push(left);
     }
     assert_eq!(is_pending(&sum), config().fusion && config().precision == Precision::Exact);
     assert!(operands[..100].iter().all(Tensor::is_last));
     sync()?;
     assert!(!is_pending(&sum) && operands.iter().all(Tensor::is_last));
-    assert_eq!(sum.to_vec::<f32>()?[1], 1.0 + 200.0 * 952.0);
+    assert_eq!(sum.to_vec::<f32>()?[1], 1.0 + 200.0 * 136.0);
 
-    let large = ramp(&[7000, 119]);
-    let sum = sum.binary(Add, large.clone().edit(|layout| layout.narrow(0, 0, 70))?.matmul(ramp(&[119, 68]))?)?;
-    ramp(&[70, 17]).matmul(ramp(&[17, 68]))?;
+    let large = ramp(&[70_000, 17]);
+    let sum = sum.binary(Add, product(&large)?)?;
+    let _next = product(&operands[0])?;
     assert!(!is_pending(&sum) && large.is_last());
     Ok(())
 }
