@@ -1,9 +1,6 @@
 //! From layouts to a batch of products: the shape rules, broadcasting, and the folding of axes.
 
 use super::matrix::Window;
-use super::plan::is_small;
-use super::tile::TileShape;
-use crate::simd::Lane;
 use crate::walk::nest;
 use crate::{Axes, Axis, Dims, Error, Layout, Result};
 
@@ -97,12 +94,6 @@ impl Batch {
         self.windows = self.windows.map(Window::transposed);
         self.windows.swap(LEFT, RIGHT);
         self.axes.iter_mut().for_each(|axis| axis.strides.swap(LEFT, RIGHT));
-    }
-
-    /// Whether it is one product, and that is [small](is_small).
-    #[inline]
-    pub fn is_small<T: Lane>(&self) -> bool {
-        self.axes.is_empty() && is_small(self.windows[LEFT], self.windows[RIGHT], TileShape::of::<T>())
     }
 
     /// The number of products.

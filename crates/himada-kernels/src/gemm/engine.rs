@@ -12,7 +12,7 @@ use super::code::SPAN;
 use super::grid::Grid;
 use super::matrix::{Matrix, MatrixMut, Window, chunks};
 use super::pack::{copy, pack, packed_len};
-use super::plan::{Form, Method, ROW_BLOCK, depth_parts, prefers_transposed, share_units};
+use super::plan::{Form, Method, ROW_BLOCK, depth_parts, is_small, prefers_transposed, share_units};
 use super::serial::{Sequel, add};
 use super::sink::{Epilogue, Sink};
 use super::source::{Input, Operand, Storage, summed_in};
@@ -74,10 +74,31 @@ pub(super) unsafe fn run_batch<T: Lane>(
     bias: Option<Storage<T>>,
     sink: Sink,
 ) -> Result<()> {
-    if batch.is_small::<T>() && multiply_small(sides, bias, &batch, &sink).is_some() {
-        return Ok(());
+    let [left, right, _, out] = batch.windows;
+    if batch.axes.is_empty() && is_small(left, right, TileShape::of::<T>()) {
+        return match multiply_small(sides, bias, &batch, &sink) {
+            Some(()) => Ok(()),
+            // One block gives the same bits, however the operands are stored.
+            None => Engine { sides, bias, batch, method: Method::one_block::<T>(), sink }.run(1),
+        };
     }
-    Engine::plan(blocking, batch, sides, bias, sink).run()
+    let mut engine = Engine { sides, bias, batch, method: Method::one_block::<T>(), sink };
+    if prefers_transposed(left, right, out, engine.method.tile) != (blocking == Blocking::Turned) {
+        engine.transpose();
+    }
+    let (windows, count) = (&engine.batch.windows, engine.batch.len());
+    engine.method = Method::choose(engine.operands(windows), himada_core::config().precision, blocking);
+    // The order of the sums is fixed before any value is looked at.
+    let parts = depth_parts(count, windows[OUT].shape[0], windows[RIGHT]);
+    if const { matches!(T::DTYPE, DType::F32) }
+        && let Some((method, is_turned)) = sparse::choose(&engine.method, engine.operands(windows), windows[OUT], count)
+    {
+        engine.method = method;
+        if is_turned {
+            engine.transpose();
+        }
+    }
+    engine.run(parts)
 }
 
 /// Hands a single small product straight to the tile, if its operands are stored as they are summed.
@@ -109,54 +130,20 @@ struct Engine<'a, T: Lane> {
     bias: Option<Storage<'a, T>>,
     batch: Batch,
     method: Method,
-    /// The parts that the depth is cut into.
-    parts: usize,
     sink: Sink<'a>,
 }
 
-impl<'a, T: Lane> Engine<'a, T> {
-    fn plan(
-        blocking: Blocking,
-        batch: Batch,
-        sides: [Storage<'a, T>; 2],
-        bias: Option<Storage<'a, T>>,
-        sink: Sink<'a>,
-    ) -> Self {
-        let [left, right, _, out] = batch.windows;
-        let mut engine = Self { sides, bias, batch, method: Method::one_block::<T>(), parts: 1, sink };
-        // One block gives the same bits, however the operands are stored.
-        if engine.batch.is_small::<T>() {
-            return engine;
-        }
-        if prefers_transposed(left, right, out, engine.method.tile) != (blocking == Blocking::Turned) {
-            engine.transpose();
-        }
-        let (windows, count) = (&engine.batch.windows, engine.batch.len());
-        engine.method = Method::choose(engine.operands(windows), himada_core::config().precision, blocking);
-        // The order of the sums is fixed before any value is looked at.
-        engine.parts = depth_parts(count, windows[OUT].shape[0], windows[RIGHT]);
-        if const { matches!(T::DTYPE, DType::F32) }
-            && let Some((method, is_turned)) =
-                sparse::choose(&engine.method, engine.operands(windows), windows[OUT], count)
-        {
-            engine.method = method;
-            if is_turned {
-                engine.transpose();
-            }
-        }
-        engine
-    }
-
+impl<T: Lane> Engine<'_, T> {
     /// Turns each product into `rightᵀ · leftᵀ`.
     fn transpose(&mut self) {
         self.batch.transpose();
         self.sides.reverse();
     }
 
-    /// Computes every product.
-    fn run(&self) -> Result<()> {
+    /// Computes every product, with its depth cut into `parts`.
+    fn run(&self, parts: usize) -> Result<()> {
         let (shape, depth) = (self.batch.windows[OUT].shape, self.batch.windows[LEFT].shape[1]);
-        let (products, parts, len) = (self.batch.len(), self.parts, shape[0] * shape[1]);
+        let (products, len) = (self.batch.len(), shape[0] * shape[1]);
         let cost = self.method.cost([shape[0], shape[1], depth]).saturating_mul(products);
         let threads = threads::count_for(cost);
         if threads == 1 && products * parts == 1 {

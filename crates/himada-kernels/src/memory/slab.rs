@@ -1,7 +1,7 @@
 //! Small buffers, cut one after another from slabs that hold nothing else.
 //!
-//! From the allocator they would lie among the caller's own objects. A worker's prefetchers read on past the end of each,
-//! and take those objects' cache lines away. Between distant cores, that slows Burn's autodiff by a quarter.
+//! From the allocator they would lie among the caller's own objects, and Burn's autodiff then runs up to a seventh slower
+//! beside a worker. Most likely, the worker's prefetchers read on past each buffer and take those objects' cache lines.
 
 use std::sync::{Arc, Weak};
 

@@ -104,6 +104,7 @@ pub fn is_immediate<'a>(mut storages: impl Iterator<Item = &'a Storage>) -> bool
     if is_in_use() {
         storages.all(Storage::is_inline)
     } else {
+        // A loop, as `sum` over a chain is not inlined, which shows in the cost of a short op.
         let mut bytes = 0;
         for storage in storages {
             bytes += storage.len();

@@ -11,7 +11,7 @@ use crate::{DType, Layout, Result, Tensor, tune};
 
 impl Tensor {
     #[inline]
-    pub(super) fn ready_f32(&self) -> Option<&Storage> {
+    fn ready_f32(&self) -> Option<&Storage> {
         self.node.storage().filter(|_| self.dtype() == DType::F32)
     }
 
