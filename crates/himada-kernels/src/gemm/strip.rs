@@ -163,14 +163,10 @@ impl<T: Lane, const GROUP: usize> Kernel for Block<'_, T, GROUP> {
         let mut row = 0;
         while row < rows {
             let height = next_height::<T, GROUP>(rows - row, columns.div_ceil(lanes));
-            // Under a single tile's columns, one call takes all the full strips: its set-up would rival a shallow tile.
-            let is_narrow = height >= HEIGHT && (lanes..=width).contains(&columns);
-            let full_strips = (rows - row) / height;
-            let strips = if is_narrow && full_strips > 1 {
-                full_strips - usize::from(matches!((rows - row) % height, 1 | 2))
-            } else {
-                1
-            };
+            // One call takes all the full strips, as its set-up would rival a shallow tile. A last row or two join the
+            // strip before them.
+            let full_strips = if height >= HEIGHT { (rows - row) / height } else { 1 };
+            let strips = full_strips - usize::from(full_strips > 1 && matches!((rows - row) % height, 1 | 2));
             let out = (self.out.pointer(row, 0), self.out.stride());
             let mut strip = Strip::<T, GROUP> {
                 depth: self.left.shape()[1],
@@ -195,10 +191,7 @@ impl<T: Lane, const GROUP: usize> Kernel for Block<'_, T, GROUP> {
                 unsafe { strip.run(simd, height, width / lanes) };
             }
             if rest > 0 {
-                strip.right.0 = strip.right.0.wrapping_add(whole * strip.panel_stride);
-                strip.addend = strip.addend.map(|(start, stride)| (start.wrapping_add(whole * width), stride));
-                strip.out.0 = strip.out.0.wrapping_add(whole * width);
-                strip.pack_to = strip.pack_to.map(|start| start.wrapping_add(whole * width * strip.depth));
+                strip.pass_panels(width);
                 (strip.panels, strip.back) = (1, rest.next_multiple_of(lanes) - rest);
                 // SAFETY: as above, and panels can be read up to the end of their last vector.
                 unsafe {

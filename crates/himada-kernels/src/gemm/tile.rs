@@ -86,14 +86,14 @@ impl Series {
     pub const ONE: Self = Self { count: 1, steps: [0; 3] };
 }
 
-/// One row of tiles, whose elements are groups of `GROUP` values. Each pointer comes with the stride of its rows.
+/// Rows of tiles, whose elements are groups of `GROUP` values. Each pointer comes with the stride of its rows.
 pub(super) struct Strip<'a, T, const GROUP: usize> {
     pub depth: usize,
     pub left: (*const T, [isize; 2]),
     pub right: (*const T, isize),
     pub panel_stride: usize,
     pub panels: usize,
-    /// The strips below one another. If there are several, there is one panel.
+    /// The strips below one another.
     pub strips: usize,
     /// The products that have these tiles. An addend moves on as the output does.
     pub series: Series,
@@ -102,6 +102,7 @@ pub(super) struct Strip<'a, T, const GROUP: usize> {
     pub addend: Option<(*const T, isize)>,
     pub out: (*mut T, isize),
     pub ahead: &'a mut [Ahead; 2],
+    /// Where the only strip packs its panels.
     pub pack_to: Option<*mut T>,
 }
 
@@ -137,23 +138,40 @@ impl<T: Lane, const GROUP: usize> Strip<'_, T, GROUP> {
         }
     }
 
-    /// Runs one tile whose `columns` are fewer than a vector's lanes, by way of the stack.
+    /// Moves on past its panels, which are `width` wide.
+    #[inline(always)]
+    pub fn pass_panels(&mut self, width: usize) {
+        self.right.0 = self.right.0.wrapping_add(self.panels * self.panel_stride);
+        self.addend = self.addend.map(|(start, stride)| (start.wrapping_add(self.panels * width), stride));
+        self.out.0 = self.out.0.wrapping_add(self.panels * width);
+        self.pack_to = self.pack_to.map(|start| start.wrapping_add(self.panels * width * self.depth));
+    }
+
+    /// Runs a tile in each strip whose `columns` are fewer than a vector's lanes, by way of the stack.
     ///
     /// # Safety
-    /// The pointers must be valid for that tile, and `right` for its whole vector.
+    /// The pointers must be valid for those tiles, and `right` for its whole vector. There must be one product.
     #[inline(always)]
     pub unsafe fn run_ragged<S: Tier>(&mut self, simd: S, height: usize, columns: usize) {
         let mut staged = std::mem::MaybeUninit::<[[u64; WIDEST / 8]; TALL]>::uninit();
         let (sums, stride) = (staged.as_mut_ptr().cast::<T>(), (WIDEST / size_of::<T>()) as isize);
-        // SAFETY: `staged` holds any tile, and only what the tile wrote is read. The rest is the caller's promise.
-        unsafe {
-            let mut tile = Strip::<T, GROUP> { addend: None, out: (sums, stride), ahead: self.ahead, ..*self };
-            tile.run(simd, height, 1);
-            let Some(addend) = self.addend else { return copy_runs((sums, stride), self.out, [height, columns]) };
-            for row in 0..height as isize {
-                let (sums, out) = (sums.offset(row * stride), self.out.0.offset(row * self.out.1));
-                for column in 0..columns {
-                    *out.add(column) = (*addend.0.offset(row * addend.1).add(column)).plus(*sums.add(column));
+        for first in (0..self.strips).map(|strip| (strip * height) as isize) {
+            // SAFETY: `staged` holds any tile, and only what the tile wrote is read. The rest is the caller's promise.
+            unsafe {
+                let left = (self.left.0.wrapping_offset(first * self.left.1[0]), self.left.1);
+                Strip::<T, GROUP> { left, strips: 1, addend: None, out: (sums, stride), ahead: self.ahead, ..*self }
+                    .run(simd, height, 1);
+                let out = (self.out.0.offset(first * self.out.1), self.out.1);
+                let Some(addend) = self.addend else {
+                    copy_runs((sums, stride), out, [height, columns]);
+                    continue;
+                };
+                for row in 0..height as isize {
+                    let (sums, out) = (sums.offset(row * stride), out.0.offset(row * out.1));
+                    let start = addend.0.offset((first + row) * addend.1);
+                    for column in 0..columns {
+                        *out.add(column) = (*start.add(column)).plus(*sums.add(column));
+                    }
                 }
             }
         }
@@ -172,78 +190,143 @@ impl<T: Lane, const H: usize, const V: usize, const PACKS: bool, const GROUP: us
     type Output = ();
 
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
     fn run<S: Tier>(self, simd: S) {
-        let Strip { depth, left: (left, [left_stride, left_step]), right, panel_stride, panels, addend, out, .. } =
+        let Strip { depth, left: (left, [left_stride, left_step]), right, panel_stride, panels, strips, out, .. } =
             *self.0;
-        // Hidden from the optimizer, which would otherwise walk down the rows with an addition for each.
-        let offsets: [isize; HEIGHT] = std::hint::black_box(std::array::from_fn(|i| i as isize * left_stride));
-        let (TileShape { lanes, width }, pack_to) = (TileShape::on::<S, T>(), self.0.pack_to.unwrap_or_default());
+        let (TileShape { lanes, width }, Series { count, steps }) = (TileShape::on::<S, T>(), self.0.series);
+        let (has_addend, addend) = (self.0.addend.is_some(), self.0.addend.unwrap_or((out.0, 0)));
         let back = if V > 1 { self.0.back } else { 0 };
-        let column = |j: usize| j * lanes - if j == V - 1 { back } else { 0 };
-        let prefetch_row =
-            |row: *const T| (0..V * lanes).step_by(LINE / size_of::<T>()).for_each(|at| prefetch(row.wrapping_add(at)));
-        let (tiles, Series { count, steps }) = (panels * self.0.strips, self.0.series);
-        let (mut product, mut tile) = (0, 0);
-        while product < count {
-            let (first, panel) = if panels == 1 { ((tile * H) as isize, 0) } else { (0, tile) };
-            let moved = |stride: isize, matrix: usize| first * stride + (product * steps[matrix]) as isize;
-            let (left, out) =
-                (left.wrapping_offset(moved(left_stride, 0)), (out.0.wrapping_offset(moved(out.1, 2)), out.1));
-            let addend = addend.map(|(start, stride)| (start.wrapping_offset(moved(stride, 2)), stride));
-            for i in 0..H {
-                prefetch_row(out.0.wrapping_offset(i as isize * out.1).wrapping_add(panel * width));
+        let mut tile = Tile::<T, H, V, PACKS, GROUP> {
+            // Hidden from the optimizer, which would otherwise walk down the rows with an addition for each.
+            rows: std::hint::black_box(std::array::from_fn(|i| i as isize * left_stride)),
+            columns: std::array::from_fn(|j| j * lanes - if j == V - 1 { back } else { 0 }),
+            steps: [left_step, right.1],
+            fetches: !self.0.ahead.iter().all(Ahead::is_done),
+            ahead: self.0.ahead,
+            pack_to: self.0.pack_to.unwrap_or_default(),
+        };
+        // The multipliers have a backlog of some 40 cycles when a tile ends, so the way to the next must be short.
+        for product in 0..count {
+            for strip in 0..strips {
+                let moved =
+                    |stride: isize, matrix: usize| (strip * H) as isize * stride + (product * steps[matrix]) as isize;
+                let left = left.wrapping_offset(moved(left_stride, 0));
+                let left = [left, left.wrapping_offset(HEIGHT as isize * left_stride)];
+                let mut panel = right.0.wrapping_add(product * steps[1]);
+                let (mut start, mut target) =
+                    (addend.0.wrapping_offset(moved(addend.1, 2)), out.0.wrapping_offset(moved(out.1, 2)));
+                for _ in 0..panels {
+                    for row in (0..H as isize).map(|i| target.wrapping_offset(i * out.1)) {
+                        (0..V * lanes).step_by(LINE / size_of::<T>()).for_each(|at| prefetch(row.wrapping_add(at)));
+                    }
+                    // SAFETY: `Strip::run`'s caller vouches for every element of the tile.
+                    unsafe {
+                        let sums = tile.sum(simd, left, panel, depth);
+                        tile.store(simd, sums, has_addend.then_some((start, addend.1)), (target, out.1));
+                    }
+                    (panel, start, target) =
+                        (panel.wrapping_add(panel_stride), start.wrapping_add(width), target.wrapping_add(width));
+                }
             }
-            let mut sums = [[T::Vector::<S>::zeroed(); V]; H];
-            let (mut b, mut step) = (right.0.wrapping_add(product * steps[1] + panel * panel_stride), 0);
-            (product, tile) = if tile + 1 < tiles { (product, tile + 1) } else { (product + 1, 0) };
-            // A tall tile's lower half has a pointer of its own: there are too few registers for an offset to each row.
-            let mut a = [left, left.wrapping_offset(HEIGHT as isize * left_stride)];
-            // SAFETY: `Strip::run`'s caller vouches for every element of the tile.
-            unsafe {
-                while step < depth {
-                    let mut end = depth;
-                    if !self.0.ahead.iter().all(Ahead::is_done) {
-                        self.0.ahead.iter_mut().for_each(Ahead::step);
-                        end = depth.min(step + STRETCH);
-                    }
-                    for step in step..end {
-                        let mut row = [T::Vector::<S>::zeroed(); V];
-                        for j in 0..V {
-                            row[j] = b.add(column(j)).cast::<T::Vector<S>>().read_unaligned();
-                            if PACKS {
-                                let packed = pack_to.add((panel * depth + step) * width + column(j));
-                                packed.cast::<T::Vector<S>>().write_unaligned(row[j]);
-                            }
+        }
+    }
+}
+
+/// What is the same for all of [`Tiles`], and the chores that they pass on.
+struct Tile<'a, T, const H: usize, const V: usize, const PACKS: bool, const GROUP: usize> {
+    /// Where the rows of the left operand start.
+    rows: [isize; HEIGHT],
+    /// Where the vectors of a row start.
+    columns: [usize; V],
+    /// How far each operand moves with the depth.
+    steps: [isize; 2],
+    /// Whether `ahead` has lines left.
+    fetches: bool,
+    ahead: &'a mut [Ahead; 2],
+    pack_to: *mut T,
+}
+
+#[expect(clippy::needless_range_loop, reason = "the indices name registers")]
+impl<T: Lane, const H: usize, const V: usize, const PACKS: bool, const GROUP: usize> Tile<'_, T, H, V, PACKS, GROUP> {
+    /// The products of a panel and a strip. A tall strip's lower half has a pointer of its own: there are too few
+    /// registers for an offset to each row.
+    ///
+    /// # Safety
+    /// Both must be readable to this depth, and `pack_to` writable if the tile packs.
+    #[inline(always)]
+    unsafe fn sum<S: Tier>(
+        &mut self,
+        simd: S,
+        mut left: [*const T; 2],
+        mut right: *const T,
+        mut depth: usize,
+    ) -> [[T::Vector<S>; V]; H] {
+        let mut sums = [[T::Vector::<S>::zeroed(); V]; H];
+        while depth > 0 {
+            if self.fetches {
+                self.ahead.iter_mut().for_each(Ahead::step);
+                self.fetches = !self.ahead.iter().all(Ahead::is_done);
+            }
+            let stretch = depth.min(STRETCH);
+            depth -= stretch;
+            for _ in 0..stretch {
+                let mut row = [T::Vector::<S>::zeroed(); V];
+                // SAFETY: the caller's promise.
+                unsafe {
+                    for j in 0..V {
+                        row[j] = right.add(self.columns[j]).cast::<T::Vector<S>>().read_unaligned();
+                        if PACKS {
+                            self.pack_to.add(self.columns[j]).cast::<T::Vector<S>>().write_unaligned(row[j]);
                         }
-                        for i in 0..H {
-                            let offset = if i % HEIGHT == 0 { 0 } else { offsets[i % HEIGHT] };
-                            let factor = (*a[i / HEIGHT].offset(offset)).splat(simd);
-                            for j in 0..V {
-                                sums[i][j] = add_groups::<S, T, GROUP>(simd, factor, row[j], sums[i][j]);
-                            }
-                        }
-                        (a, b) = (
-                            [a[0].wrapping_offset(left_step), a[1].wrapping_offset(left_step)],
-                            b.wrapping_offset(right.1),
-                        );
                     }
-                    step = end;
-                }
-                let at = |i: usize, j: usize, stride: isize| i as isize * stride + (panel * width + column(j)) as isize;
-                if let Some((addend, stride)) = addend {
                     for i in 0..H {
+                        let offset = if i % HEIGHT == 0 { 0 } else { self.rows[i % HEIGHT] };
+                        let factor = (*left[i / HEIGHT].offset(offset)).splat(simd);
                         for j in 0..V {
-                            let start = addend.offset(at(i, j, stride)).cast::<T::Vector<S>>().read_unaligned();
-                            sums[i][j] = T::add(simd, start, sums[i][j]);
+                            sums[i][j] = add_groups::<S, T, GROUP>(simd, factor, row[j], sums[i][j]);
                         }
                     }
                 }
+                left = [left[0].wrapping_offset(self.steps[0]), left[1].wrapping_offset(self.steps[0])];
+                right = right.wrapping_offset(self.steps[1]);
+                self.pack_to = self.pack_to.wrapping_add(TileShape::on::<S, T>().width);
+            }
+        }
+        sums
+    }
+
+    /// Writes `addend + sums` to `out`. Each pointer comes with the stride of its rows. All of the addend is read
+    /// first, as it may be the output, and a row's last vector may overlap the one before.
+    ///
+    /// # Safety
+    /// The tile must be readable at `addend`, and writable at `out`.
+    #[inline(always)]
+    unsafe fn store<S: Tier>(
+        &self,
+        simd: S,
+        mut sums: [[T::Vector<S>; V]; H],
+        addend: Option<(*const T, isize)>,
+        (mut out, out_stride): (*mut T, isize),
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some((mut start, stride)) = addend {
                 for i in 0..H {
                     for j in 0..V {
-                        out.0.offset(at(i, j, out.1)).cast::<T::Vector<S>>().write_unaligned(sums[i][j]);
+                        sums[i][j] = T::add(
+                            simd,
+                            start.add(self.columns[j]).cast::<T::Vector<S>>().read_unaligned(),
+                            sums[i][j],
+                        );
                     }
+                    start = start.wrapping_offset(stride);
                 }
+            }
+            for i in 0..H {
+                for j in 0..V {
+                    out.add(self.columns[j]).cast::<T::Vector<S>>().write_unaligned(sums[i][j]);
+                }
+                out = out.wrapping_offset(out_stride);
             }
         }
     }
