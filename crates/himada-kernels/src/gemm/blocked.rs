@@ -13,6 +13,7 @@ use super::pack::{pack, packed_len};
 use super::plan::{FETCHING_ROWS, FINISHED_LEN, Form, Method, ROW_BLOCK, outruns_memory};
 use super::serial::{Sequel, add};
 use super::source::Operand;
+use super::sparse::{is_finite, multiply_band};
 use super::strip::{Chores, Panels, Start, multiply_block};
 use super::tile::HEIGHT;
 use crate::DType;
@@ -62,6 +63,9 @@ impl<'a, T: Lane> Blocked<'a, T> {
         let ([depths, columns], [buffer, left_copy]) = (block, scratch);
         let (method, rows) = (self.method, self.out.shape()[0]);
         let right = self.right.block(depths.clone(), columns.clone());
+        let trims = const { matches!(T::DTYPE, DType::F32) }
+            && method.form == Form::Banded
+            && right.stored().is_some_and(is_finite);
         let mut filled = Scratch::default();
         let fills = right.stored().is_none() && method.reads_right_as_made(rows, right.window);
         let right = if fills { right.with_dense_rows(&mut filled).into() } else { right };
@@ -69,10 +73,14 @@ impl<'a, T: Lane> Blocked<'a, T> {
         let stays = in_place.filter(|_| fills || method.reads_right_in_place(rows, right.window));
         if stays.is_none() {
             buffer.resize(packed_len::<T>(right.shape()));
+            if trims {
+                pack(right, buffer);
+            }
         }
 
         let pace = |lines: Ahead, rows: usize| {
-            lines.over(rows.div_ceil(HEIGHT) * columns.len().div_ceil(method.tile.width), depths.len())
+            let depth = if trims { depths.len() / 2 } else { depths.len() };
+            lines.over(rows.div_ceil(HEIGHT) * columns.len().div_ceil(method.tile.width), depth)
         };
         let later_right = next.map_or(self.sequel.operands[1], |[k, j]| self.right.block(k.clone(), j.clone()).ahead());
         let (mut chores, mut later_right, mut finished) = (Chores::default(), Some(later_right), 0);
@@ -80,7 +88,7 @@ impl<'a, T: Lane> Blocked<'a, T> {
         let fetches_output = outruns_memory(self.out.shape(), self.right.shape()[0]);
         for these in row_blocks(rows, row_block) {
             let left = self.left.block(these.clone(), depths.clone());
-            let in_place = left.stored().filter(|_| method.reads_left_in_place(left.window, columns.len()));
+            let in_place = left.stored().filter(|_| !trims && method.reads_left_in_place(left.window, columns.len()));
             let left = in_place.unwrap_or_else(|| left.with_dense_rows(left_copy));
             let later = if these.end < rows { Some((these.end, depths)) } else { next.map(|next| (0, &next[0])) };
             let later = later.map(|(row, depths)| self.left.block(row..rows.min(row + row_block), depths.clone()));
@@ -96,12 +104,14 @@ impl<'a, T: Lane> Blocked<'a, T> {
                 let lines = Ahead::runs(self.out.pointer(these.end, columns.start), shape, self.out.stride());
                 chores.ahead[1] = pace(lines, these.len());
             }
-            match stays {
-                None if these.start == 0 => self.pack_and_add(left, right, buffer, block, &mut chores),
-                _ => {
-                    let panels = stays.unwrap_or_else(|| Panels::packed(buffer, right.shape()));
-                    self.add_rows::<1>(left, these.start, panels, block, &mut chores);
-                }
+            let panels = || stays.unwrap_or_else(|| Panels::packed(buffer, right.shape()));
+            if trims {
+                let start = self.start_of(these.clone(), block);
+                multiply_band(left, panels(), start, self.out.block(these.clone(), columns.clone()), &mut chores);
+            } else if stays.is_none() && these.start == 0 {
+                self.pack_and_add(left, right, buffer, block, &mut chores);
+            } else {
+                self.add_rows::<1>(left, these.start, panels(), block, &mut chores);
             }
             let is_due = these.end == rows || (these.end - finished) * columns.len() >= FINISHED_LEN;
             if depths.end == self.right.shape()[0] && is_due {

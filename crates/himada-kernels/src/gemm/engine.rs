@@ -91,7 +91,8 @@ pub(super) unsafe fn run_batch<T: Lane>(
     // The order of the sums is fixed before any value is looked at.
     let parts = depth_parts(count, windows[OUT].shape[0], windows[RIGHT]);
     if const { matches!(T::DTYPE, DType::F32) }
-        && let Some((method, is_turned)) = sparse::choose(&engine.method, engine.operands(windows), windows[OUT], count)
+        && let Some((method, is_turned)) =
+            sparse::choose(&engine.method, engine.operands(windows), windows[OUT], count, bias.is_some())
     {
         engine.method = method;
         if is_turned {

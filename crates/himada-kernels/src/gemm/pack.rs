@@ -42,10 +42,11 @@ pub(crate) fn copy<T: Lane>(from: Matrix<T>, to: MatrixMut<T>) {
 fn transpose<S: Tier, T: Lane>(simd: S, from: Matrix<T>, mut to: MatrixMut<T>) {
     let ([rows, columns], side) = (from.shape(), square_side::<S, T>(from.shape()));
     // Squares go in groups that are whole cache lines both ways, as a line may be gone by the time that the walk comes back to it.
-    let group = (LINE / size_of::<T>()).next_multiple_of(side).min(columns);
-    for first in piece_starts(columns, group) {
-        for row in piece_starts(rows, side) {
-            for column in piece_starts(group, side).map(|column| first + column) {
+    // The walk follows the rows that are written: on Zen 3, a weight's gradient is 1 to 2% slower the other way.
+    let group = (LINE / size_of::<T>()).next_multiple_of(side).min(rows);
+    for first in piece_starts(rows, group) {
+        for column in piece_starts(columns, side) {
+            for row in piece_starts(group, side).map(|row| first + row) {
                 let source = (from.pointer(row, column), from.window().strides[1]);
                 // SAFETY: the square lies in both matrices.
                 unsafe { transpose_block(simd, side, source, (to.pointer(row, column), to.stride())) };

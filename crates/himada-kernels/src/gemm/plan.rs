@@ -56,6 +56,8 @@ pub(super) enum Form {
     Thin(Thin),
     /// No tiles: a row at a time without its zeros, in the order of [`Blocked`](Self::Blocked).
     Sparse,
+    /// [`Blocked`](Self::Blocked), without the zeros at the ends of the left operand's rows.
+    Banded,
 }
 
 /// How one product is computed.

@@ -9,7 +9,7 @@ use himada_core::{Precision, config};
 use super::ahead::Ahead;
 use super::blocked::Blocked;
 use super::blocking::Blocking;
-use super::matrix::{MatrixMut, chunks};
+use super::matrix::{Matrix, MatrixMut, chunks};
 use super::plan::{Form, Method, RUN};
 use super::source::Operand;
 use super::strip::Start;
@@ -90,6 +90,7 @@ impl Method {
     ) {
         let ([rows, columns], depth) = (out.shape(), left.shape()[1]);
         let is_tiled = !matches!(self.form, Form::Thin(_)) && depth > 0;
+        let mut zeros = Scratch::default();
         let start = match start {
             Start::From(addend) => match addend.stored().filter(|_| is_tiled && addend.window.has_dense_rows()) {
                 Some(addend) => Start::From(addend),
@@ -98,6 +99,12 @@ impl Method {
                     Start::Output
                 }
             },
+            // Which zeros are skipped depends on the cut into tasks, and they can change the sign of a sum that has underflowed.
+            Start::Zero if self.form == Form::Banded => {
+                zeros.resize(columns);
+                zeros.fill(T::default());
+                Start::From(Matrix::row_major(&zeros, [rows, columns], 0))
+            }
             Start::Zero if is_tiled => Start::Zero,
             Start::Zero => {
                 (0..rows).for_each(|row| out.row(row).fill(T::default()));

@@ -2,6 +2,8 @@
 //!
 //! A strip of the left operand stays in L1 while the right operand's panels stream past it from L2.
 
+use std::ops::Range;
+
 use super::ahead::Ahead;
 use super::matrix::{Matrix, MatrixMut, Window};
 use super::pack::packed_len;
@@ -53,6 +55,12 @@ impl<'a, T: Lane> Panels<'a, T> {
         let (window, last) = (self.first.window(), self.columns.saturating_sub(1) / tile.width);
         let panel = Window { shape: [window.shape[0], self.columns - last * tile.width], ..window };
         panel.moved(by + last * self.panel_stride).fits(self.first.data().len())
+    }
+
+    /// Some of the rows.
+    #[inline]
+    pub fn depths(self, depths: Range<usize>) -> Self {
+        Self { first: self.first.block(depths, 0..self.first.shape()[1]), ..self }
     }
 
     pub fn shape(&self) -> [usize; 2] {

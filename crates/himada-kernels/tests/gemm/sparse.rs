@@ -2,7 +2,7 @@
 
 use himada_kernels::gemm::{Factor, matmul_factors, matmul_fused};
 use himada_kernels::quant::{Quantized, Width};
-use himada_kernels::{AnyView, DType, Layout, View, ViewMut};
+use himada_kernels::{AnyView, DType, Layout, View, ViewMut, matmul};
 use rand::prelude::*;
 
 use super::{check_thinned, product};
@@ -142,4 +142,63 @@ fn zeros_beside_a_quantized_operand_give_the_bits_of_its_values() {
         matmul_factors(&Factor::Plain(view(&left, &[m, k])), &right, None, sums, None).unwrap();
         assert!(out == product(&left, &floats, [m, k, n]), "{width:?}");
     }
+}
+
+/// Where a matrix has values, by row and column.
+type Band = fn(usize, usize) -> bool;
+
+const BANDS: [Band; 4] = [
+    |row, column| column <= row,
+    |row, column| column >= row,
+    |row, column| row.abs_diff(column) < 30,
+    |row, column| row < 50 && column < 9,
+];
+
+/// The product of matrices that are each stored by rows, or else by columns.
+fn stored_product(operands: [&[f32]; 2], [m, k, n]: [usize; 3], by_columns: bool) -> Vec<f32> {
+    if !by_columns {
+        return product(operands[0], operands[1], [m, k, n]);
+    }
+    let turn = |values: &[f32], rows, columns| {
+        (0..rows * columns).map(|at| values[at % rows * columns + at / rows]).collect::<Vec<f32>>()
+    };
+    let (left, right, mut out) = (turn(operands[0], m, k), turn(operands[1], k, n), vec![0.0; m * n]);
+    let [left, right] = [(&left, [k, m]), (&right, [n, k])]
+        .map(|(values, shape)| View::contiguous(values, &shape).unwrap().edit(|layout| layout.swap(0, 1)).unwrap());
+    matmul(left, right, ViewMut::contiguous(&mut out, &[m, n]).unwrap()).unwrap();
+    out
+}
+
+#[test]
+fn a_band_keeps_every_term_and_every_nan() {
+    let rng = &mut StdRng::seed_from_u64(10);
+    let shapes = [[257, 257, 70], [150, 1100, 33], [700, 130, 200]];
+    for ([m, k, n], band) in shapes.into_iter().flat_map(|shape| BANDS.map(|band| (shape, band))) {
+        let mut whole = |_| rng.random_range(1..5) as f32 * if rng.random() { 1.0 } else { -1.0 };
+        let left: Vec<f32> = (0..m * k).map(|at| if band(at / k, at % k) { whole(at) } else { -0.0 }).collect();
+        let right: Vec<f32> = (0..k * n).map(whole).collect();
+        // A stray factor outside the band, and an infinity that only zeros meet.
+        for (stray, infinite) in [(0.0, 1.0), (3.0, 1.0), (f32::NAN, 1.0), (0.0, f32::INFINITY)] {
+            let (mut left, mut right) = (left.clone(), right.clone());
+            left[14 * k - 2] += stray;
+            left[(m - 3) * k + 1] += stray;
+            right[(k - 5) * n + 7] *= infinite;
+            let [by_rows, by_columns] = [false, true].map(|turns| stored_product([&left, &right], [m, k, n], turns));
+            for (at, found) in by_rows.into_iter().zip(by_columns).map(<[f32; 2]>::from).enumerate() {
+                let sum: f32 = (0..k).map(|step| left[at / n * k + step] * right[step * n + at % n]).sum();
+                assert!(
+                    found.iter().all(|&found| found == sum || found.is_nan() && sum.is_nan()),
+                    "{found:?} for {sum} at {at} of {:?}",
+                    [m, k, n]
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_sum_that_underflows_has_the_same_sign_in_every_row_of_a_band() {
+    let side = 300;
+    let left: Vec<f32> = (0..side * side).map(|at| if at % side <= at / side { 1e-30 } else { 0.0 }).collect();
+    assert!(product(&left, &vec![-1e-30; side * 96], [side, side, 96]).iter().all(|sum| sum.to_bits() == 0));
 }

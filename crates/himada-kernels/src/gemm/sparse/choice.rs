@@ -1,5 +1,6 @@
 //! Whether a product has enough zeros to skip them, judged from a sample.
 
+use super::band::GROUP_ROWS;
 use super::{BLOCK_ROWS, Panels};
 use crate::gemm::plan::{Form, Method, copy_price, dense_cost};
 use crate::gemm::{MatrixMut, Operand, Window};
@@ -13,15 +14,21 @@ const LEAST_DENSITY: f32 = 0.25;
 const RUNS: usize = 32;
 const RUN_LEN: usize = 8;
 const FIRST_RUNS: usize = 4;
+/// The rows whose ends are sampled, and the samples in each.
+const BAND_ROWS: usize = 4;
+const BAND_STEPS: usize = 16;
 /// The columns of the output that are added to together: with the most rows, 1 MiB.
 const BLOCK_COLUMNS: usize = 1024;
 
 /// `tiled` without the zeros, if that is faster for `count` products like this one, and whether it is for their transposes.
+///
+/// A product with a bias is never [banded](Form::Banded): beside a bias of -0, the sign of a zero would depend on the threads.
 pub(in crate::gemm) fn choose<T: Lane>(
     tiled: &Method,
     [left, right]: [Operand<T>; 2],
     out: Window,
     count: usize,
+    has_bias: bool,
 ) -> Option<(Method, bool)> {
     let products = out.len().saturating_mul(left.shape()[1]).saturating_mul(count);
     if tiled.form != Form::Blocked || products < LEAST_PRODUCTS {
@@ -32,6 +39,11 @@ pub(in crate::gemm) fn choose<T: Lane>(
     for (left, right, out, is_turned) in
         [(left, right.window, out, false), (right.transposed(), left.window.transposed(), out.transposed(), true)]
     {
+        let banded =
+            band_width(left).filter(|_| !has_bias).map(|width| band_cost(tiled, [left.window, right, out], width));
+        if let Some(cost) = banded.filter(|&cost| cost < least) {
+            (best, least) = (Some((Method { form: Form::Banded, ..*tiled }, is_turned)), cost);
+        }
         let Some(cut) = Panels::new(&method, out.shape[1]) else { continue };
         let cost = |density| cost(&method, cut, [left.window, right, out], density);
         if cost(LEAST_DENSITY) < least
@@ -55,6 +67,30 @@ fn cost(method: &Method, cut: Panels, [left, right, out]: [Window; 3], density: 
         + rows * depth * copies[0] as f32 * copy_price(left, 0.4)
         + depth * columns * copies[1] as f32 * copy_price(right, 0.3)
         + rows * columns * 10.0 * copy_price(out, 0.0)
+}
+
+/// About the cycles that a product takes, if the left operand's rows are zero but for this share of their length.
+fn band_cost(method: &Method, [left, right, out]: [Window; 3], width: f32) -> f32 {
+    let [rows, depth] = left.shape.map(|size| size as f32);
+    let skipped = (1.0 - width) * depth - (GROUP_ROWS + method.tile.lanes) as f32 / 2.0;
+    let vectors = out.shape[1].div_ceil(method.tile.lanes) as f32;
+    // Zeros are still read, each group of rows has its set-up, and the right operand is checked.
+    dense_cost(left, right, out, method.tile) - rows * (skipped * (vectors / 2.0 - 0.2) - 35.0)
+        + right.len() as f32 * 0.2
+}
+
+/// About the share of a row from its first element that is not zero to its last, unless the corners rule out a band.
+fn band_width<T: Lane>(operand: Operand<T>) -> Option<f32> {
+    let (matrix, [rows, columns]) = (operand.stored()?, operand.shape());
+    let is_zero = |row: usize, column: usize| matrix.get(row, column) == T::default();
+    let has_corner = is_zero(0, columns - 1) || is_zero(rows - 1, 0);
+    let width_of = |row: usize| {
+        let mut sampled = (0..BAND_STEPS).map(|step| (2 * step + 1) * columns / (2 * BAND_STEPS));
+        let leading = sampled.by_ref().take_while(|&column| is_zero(row, column)).count();
+        BAND_STEPS - leading - sampled.rev().take_while(|&column| is_zero(row, column)).count()
+    };
+    let sampled_rows = (0..BAND_ROWS).map(|index| (2 * index + 1) * rows / (2 * BAND_ROWS));
+    has_corner.then(|| sampled_rows.map(width_of).sum::<usize>() as f32 / (BAND_ROWS * BAND_STEPS) as f32)
 }
 
 /// About the share of the elements that are not zero. `None` if the first samples have no zero at all.
@@ -86,22 +122,30 @@ mod tests {
     use super::*;
     use crate::gemm::{Blocking, Matrix};
 
-    /// Whether the transposed product is chosen, if any, for square operands that are zero where these functions hold.
-    fn choice(is_zero: [fn(usize, usize) -> bool; 2]) -> Option<bool> {
+    /// The form that is chosen, if any, and whether it is turned, for square operands that are zero where these functions hold.
+    fn choice(is_zero: [fn(usize, usize) -> bool; 2]) -> Option<(Form, bool)> {
         const SIDE: usize = 384;
         let values = is_zero
             .map(|is_zero| (0..SIDE * SIDE).map(|at| f32::from(!is_zero(at / SIDE, at % SIDE))).collect::<Vec<_>>());
         let operands = values.each_ref().map(|values| Matrix::row_major(values, [SIDE; 2], SIDE).into());
         let tiled = Method::choose::<f32>(operands, Precision::Exact, Blocking::Planned);
-        choose(&tiled, operands, Window::row_major([SIDE; 2], SIDE), 1).map(|(_, is_turned)| is_turned)
+        choose(&tiled, operands, Window::row_major([SIDE; 2], SIDE), 1, false)
+            .map(|(method, is_turned)| (method.form, is_turned))
     }
 
     #[test]
     fn the_operand_with_many_zeros_goes_on_the_left() {
         let (none, most) = (|_, _| false, |row, column| (row + column) % 4 > 0);
-        assert_eq!(choice([most, none]), Some(false));
-        assert_eq!(choice([none, most]), Some(true));
-        assert_eq!(choice([|row, column| column > row, none]), Some(false));
+        assert_eq!(choice([most, none]), Some((Form::Sparse, false)));
+        assert_eq!(choice([none, most]), Some((Form::Sparse, true)));
+    }
+
+    #[test]
+    fn zeros_at_the_ends_of_rows_are_trimmed() {
+        let (none, causal) = (|_, _| false, |row, column| column > row);
+        assert_eq!(choice([causal, none]), Some((Form::Banded, false)));
+        assert_eq!(choice([none, causal]), Some((Form::Banded, true)));
+        assert_eq!(choice([|row, column| row.abs_diff(column) > 40, none]), Some((Form::Banded, false)));
     }
 
     #[test]

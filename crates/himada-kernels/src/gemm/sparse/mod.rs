@@ -1,4 +1,5 @@
-//! Products whose left operand is about half zeros or more, as after a ReLU, in its gradient and in causal attention.
+//! Products whose left operand is about half zeros or more, as after a ReLU and in its gradient. If the zeros lie
+//! together, [`band`] does better.
 //!
 //! A panel of the right operand stays in L1, and each row of the output adds up those of its rows that have a factor.
 //! That takes a load for each multiply-add, which the tile does not, but cores have about as many of one as of the other.
@@ -7,17 +8,19 @@
 //! is not zero, so a panel that has one goes to the tile instead. A zero term can change the sign of a sum that has
 //! underflowed, and which columns go to the tile depends on the cut into tasks, so a zero is always stored as +0.
 
+mod band;
 mod choice;
 mod rows;
 
 use std::ops::Range;
 
+pub(super) use band::multiply_band;
 pub(super) use choice::choose;
 
 use self::rows::{DEPTH, MOST_VECTORS, Masks, Rows};
 use super::ahead::Ahead;
 use super::blocked::Blocked;
-use super::matrix::{MatrixMut, chunks};
+use super::matrix::{Matrix, MatrixMut, chunks};
 use super::plan::{Method, share_units};
 use super::serial::Sequel;
 use super::source::Operand;
@@ -159,10 +162,24 @@ fn pack<'a, T: Lane>(right: Operand<T>, lanes: usize, buffer: &'a mut [T]) -> Op
     if whole < columns {
         copy(columns - lanes..columns, whole);
     }
-    let zero = T::default();
-    let is_finite = vectorized(
-        #[inline(always)]
-        || panel.iter().fold(true, |all, value| all & (value.times(zero) == zero)),
-    );
-    is_finite.then_some(panel)
+    is_finite(Matrix::row_major(panel, [depth, width], width)).then_some(panel)
+}
+
+/// Whether a zero times any element is zero. `false` too for a matrix that has neither dense rows nor dense columns.
+pub(super) fn is_finite<T: Lane>(matrix: Matrix<T>) -> bool {
+    let matrix = if matrix.window().has_dense_rows() { matrix } else { matrix.transposed() };
+    let (window, zero) = (matrix.window(), T::default());
+    let [runs, len] = if window.strides[0] == window.shape[1] as isize { [1, window.len()] } else { window.shape };
+    window.has_dense_rows()
+        && vectorized(
+            #[inline(always)]
+            || {
+                let mut all = true;
+                for run in 0..runs {
+                    let values = &matrix.data()[window.offset(run, 0)..][..len];
+                    all = values.iter().fold(all, |all, value| all & (value.times(zero) == zero));
+                }
+                all
+            },
+        )
 }
