@@ -45,9 +45,14 @@ const CHAINS: &[&[Code]] = with_chains!(list);
 
 /// The number of the chain that consists of `codes`.
 pub(super) const fn number_of(codes: &[Code]) -> u8 {
+    place_in(CHAINS, codes)
+}
+
+/// Where `codes` stand in a list that has them.
+pub(super) const fn place_in(list: &[&[Code]], codes: &[Code]) -> u8 {
     let (mut number, mut index) = (0, 0);
     while index < codes.len() {
-        if CHAINS[number].len() == codes.len() && CHAINS[number][index] as u8 == codes[index] as u8 {
+        if list[number].len() == codes.len() && list[number][index] as u8 == codes[index] as u8 {
             index += 1;
         } else {
             (number, index) = (number + 1, 0);

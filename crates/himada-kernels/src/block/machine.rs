@@ -7,18 +7,21 @@
 use super::Value;
 use super::chain::{number_of, with_chains};
 use super::code::{Code, gate, match_formula, truth};
+use super::straight::Straight;
 use crate::simd::{F32s, Kernel, Tier, dispatch, prefetch};
 
 /// The elements in a chunk on the widest tier.
 pub(super) const CHUNK: usize = 256;
 /// The elements in a cache line.
-const LINE: usize = 16;
+pub(super) const LINE: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Instruction {
     pub code: Code,
     /// The number of the [chain](super::chain) that it starts.
     pub chain: u8,
+    /// The loop that stands in for the whole run, if there is one and this instruction is its first.
+    pub straight: Option<Straight>,
     /// The first and the end of the [streams](Span::streams) of which it first asks for a later chunk.
     pub fetches: [u8; 2],
     pub a: Value,
@@ -27,7 +30,7 @@ pub(super) struct Instruction {
 
 impl Instruction {
     pub fn new(code: Code, a: Value, b: Value) -> Self {
-        Self { code, chain: code as u8, fetches: [0; 2], a, b }
+        Self { code, chain: code as u8, straight: None, fetches: [0; 2], a, b }
     }
 }
 
@@ -37,6 +40,14 @@ pub(super) struct Slot {
     pub start: *mut u8,
     /// All ones for a whole block. Zero for one chunk that serves every position: a constant or a temporary.
     pub advance: usize,
+}
+
+impl Slot {
+    /// The slot of the [`CHUNK`] that starts at `position`.
+    #[inline(always)]
+    pub fn at(self, position: usize) -> Self {
+        Self { start: self.start.wrapping_add((position & self.advance) * size_of::<f32>()), advance: !0 }
+    }
 }
 
 /// The vectors in the longest chunk of a tier.
@@ -119,7 +130,7 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
     /// # Safety
     /// The slots that the code uses must cover this position.
     #[inline(always)]
-    unsafe fn step(self, code: Code, [first, second]: [Slot; 2], accumulator: &mut [F32s<S>; N]) {
+    pub unsafe fn step(self, code: Code, [first, second]: [Slot; 2], accumulator: &mut [F32s<S>; N]) {
         for (vector, held) in accumulator.iter_mut().enumerate() {
             macro_rules! formula {
                 (|$x:pat_param $(, $a:ident $(, $b:ident)?)?| $formula:expr) => {{
@@ -234,7 +245,14 @@ impl Kernel for Run<'_> {
             let len_now = block.min(len - end);
             end += len_now;
             let block = [len_now, if end + ahead <= reach { ahead } else { 0 }];
-            let position = if const { full_chunk::<S>() == 16 } { self.chunks::<S, 16>(simd, 0, block) } else { 0 };
+            let position = match self.instructions[0].straight {
+                // SAFETY: it was found for these instructions, and the caller of `run` vouches for the slots.
+                Some(straight) if const { !S::IS_SCALAR } => unsafe {
+                    straight.run(simd, self.instructions, self.slots, len_now)
+                },
+                _ if const { full_chunk::<S>() == 16 } => self.chunks::<S, 16>(simd, 0, block),
+                _ => 0,
+            };
             let position = self.chunks::<S, 8>(simd, position, block);
             let position = self.chunks::<S, 4>(simd, position, block);
             self.chunks::<S, 1>(simd, position, block);

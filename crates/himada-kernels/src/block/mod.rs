@@ -47,6 +47,7 @@ mod program;
 mod rows;
 mod run;
 mod single;
+mod straight;
 
 pub(crate) use cast::cast;
 pub use fold::Fold;

@@ -7,11 +7,12 @@ use crate::block::BinaryOp::Add;
 use crate::block::code::Code;
 use crate::block::machine::Instruction;
 use crate::block::program::Definition;
+use crate::block::straight::Straight;
 use crate::block::{Level, Op, ReduceOp, Value};
 use crate::threads::share;
 
 impl Compiled<'_> {
-    /// Spreads requests for the next block of `streams` evenly among the machine's chains.
+    /// Spreads requests for the next block of `streams` evenly among the machine's chains, but for straight runs.
     ///
     /// All streams go through the same few loads of the machine, in bursts, which hides them from the hardware's
     /// prefetchers. On Zen 5, this makes a long program on data from memory four times as fast, and a sum twice.
@@ -21,6 +22,9 @@ impl Compiled<'_> {
         let mut chains = SmallVec::<usize, 16>::new();
         for step in &self.steps {
             let Step::Machine(Level::Full, run) = step else { continue };
+            if self.instructions[run.start].straight.is_some() {
+                continue;
+            }
             let next = |&first: &usize| Some(first + self.instructions[first].chain_len()).filter(|&at| at < run.end);
             chains.extend(std::iter::successors(Some(run.start), next));
         }
@@ -33,6 +37,11 @@ impl Compiled<'_> {
     pub(super) fn end_run(&mut self) {
         self.store_held(0);
         if std::mem::take(&mut self.run) != 0 {
+            if let Some(Step::Machine(_, run)) = self.steps.last()
+                && let run @ [_, ..] = &mut self.instructions[run.clone()]
+            {
+                run[0].straight = Straight::of(run);
+            }
             self.emit(Code::End, Value(0), Value(0));
         }
     }
