@@ -38,10 +38,12 @@ fn common_multiple(a: usize, b: usize) -> Option<usize> {
 }
 
 /// A multiple of `unit` near `target`, in pieces as close to whole chunks as a block that is half as long again allows.
+/// Failing that, a longer block of whole vectors: a partial one costs as much as some hundreds of elements.
 fn block_of(unit: usize, target: usize) -> usize {
     let chunk = chunk_len().max(16);
-    let mut multiples = [1, 2, 4, 16].into_iter().filter_map(|pieces| common_multiple(unit, chunk / pieces));
-    let step = multiples.find(|&multiple| 2 * multiple <= 3 * target).unwrap_or(unit);
+    let multiple = |piece: usize| common_multiple(unit, piece);
+    let near = [chunk, chunk / 2, chunk / 4].into_iter().filter_map(multiple).find(|&len| 2 * len <= 3 * target);
+    let step = near.or_else(|| [16, 8].into_iter().find_map(multiple)).unwrap_or(unit);
     step * (target / step).max(1)
 }
 

@@ -166,48 +166,55 @@ impl<T: Lane, const GROUP: usize> Kernel for Block<'_, T, GROUP> {
         if const { GROUP > 1 && !has_groups::<S, T>(GROUP) } {
             unreachable!("this tier has no such groups");
         }
-        let (TileShape { lanes, width }, [rows, columns]) = (TileShape::on::<S, T>(), self.out.shape());
+        let (width, columns) = (TileShape::on::<S, T>().width, self.out.shape()[1]);
         let (whole, rest) = (columns / width, columns % width);
-        let mut row = 0;
+        for (panels, columns) in [(0..whole, width), (whole..columns.div_ceil(width), rest)] {
+            if !panels.is_empty() {
+                self.run_panels(simd, panels, columns);
+            }
+        }
+    }
+}
+
+impl<T: Lane, const GROUP: usize> Block<'_, T, GROUP> {
+    /// Runs every row of `panels`, each of which has so many `columns`.
+    #[inline(always)]
+    fn run_panels<S: Tier>(&mut self, simd: S, panels: Range<usize>, columns: usize) {
+        let (TileShape { lanes, width }, [rows, depth]) = (TileShape::on::<S, T>(), self.left.shape());
+        let (first, vectors, panel_stride, mut row) =
+            (panels.start * width, columns.div_ceil(lanes), self.right.panel_stride, 0);
         while row < rows {
-            let height = next_height::<T, GROUP>(rows - row, columns.div_ceil(lanes));
+            let height = next_height::<T, GROUP>(rows - row, vectors);
             // One call takes all the full strips, as its set-up would rival a shallow tile. A last row or two join the
             // strip before them.
             let full_strips = if height >= HEIGHT { (rows - row) / height } else { 1 };
             let strips = full_strips - usize::from(full_strips > 1 && matches!((rows - row) % height, 1 | 2));
-            let out = (self.out.pointer(row, 0), self.out.stride());
+            let (right, out) = (self.right.first, (self.out.pointer(row, first), self.out.stride()));
             let mut strip = Strip::<T, GROUP> {
-                depth: self.left.shape()[1],
+                depth,
                 left: (self.left.pointer(row, 0), self.left.window().strides),
-                right: (self.right.first.pointer(0, 0), self.right.first.window().strides[0]),
-                panel_stride: self.right.panel_stride,
-                panels: whole,
+                right: (right.pointer(0, 0).wrapping_add(panels.start * panel_stride), right.window().strides[0]),
+                panel_stride,
+                panels: panels.len(),
                 strips,
                 series: self.series,
-                back: 0,
+                back: vectors * lanes - columns,
                 addend: match self.start {
                     Start::Zero => None,
                     Start::Output => Some((out.0.cast_const(), out.1)),
-                    Start::From(addend) => Some((addend.pointer(row, 0), addend.window().strides[0])),
+                    Start::From(addend) => Some((addend.pointer(row, first), addend.window().strides[0])),
                 },
                 out,
                 ahead: self.ahead,
-                pack_to: self.pack_to,
+                pack_to: self.pack_to.map(|start| start.wrapping_add(first * depth)),
             };
-            if whole > 0 {
-                // SAFETY: the shapes agree, so these rows of the whole panels lie in all four matrices.
-                unsafe { strip.run(simd, height, width / lanes) };
-            }
-            if rest > 0 {
-                strip.pass_panels(width);
-                (strip.panels, strip.back) = (1, rest.next_multiple_of(lanes) - rest);
-                // SAFETY: as above, and panels can be read up to the end of their last vector.
-                unsafe {
-                    if rest >= lanes {
-                        strip.run(simd, height, rest.div_ceil(lanes));
-                    } else {
-                        strip.run_ragged(simd, height, rest);
-                    }
+            // SAFETY: the shapes agree, so these tiles lie in all four matrices, and panels can be read up to the end
+            // of their last vector.
+            unsafe {
+                if columns >= lanes {
+                    strip.run(simd, height, vectors);
+                } else {
+                    strip.run_ragged(simd, height, columns);
                 }
             }
             row += strips * height;

@@ -138,15 +138,6 @@ impl<T: Lane, const GROUP: usize> Strip<'_, T, GROUP> {
         }
     }
 
-    /// Moves on past its panels, which are `width` wide.
-    #[inline(always)]
-    pub fn pass_panels(&mut self, width: usize) {
-        self.right.0 = self.right.0.wrapping_add(self.panels * self.panel_stride);
-        self.addend = self.addend.map(|(start, stride)| (start.wrapping_add(self.panels * width), stride));
-        self.out.0 = self.out.0.wrapping_add(self.panels * width);
-        self.pack_to = self.pack_to.map(|start| start.wrapping_add(self.panels * width * self.depth));
-    }
-
     /// Runs a tile in each strip whose `columns` are fewer than a vector's lanes, by way of the stack.
     ///
     /// # Safety
