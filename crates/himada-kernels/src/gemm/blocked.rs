@@ -71,9 +71,10 @@ impl<'a, T: Lane> Blocked<'a, T> {
         let right = if fills { right.with_dense_rows(&mut filled).into() } else { right };
         let in_place = right.stored().and_then(|right| Panels::in_place(right, method.tile));
         let stays = in_place.filter(|_| fills || method.reads_right_in_place(rows, right.window));
+        let packs_first = trims || self.is_unfetched(block) && method.packs_right_by_rows(rows, right.window);
         if stays.is_none() {
             buffer.resize(packed_len::<T>(right.shape()));
-            if trims {
+            if packs_first {
                 pack(right, buffer);
             }
         }
@@ -108,7 +109,7 @@ impl<'a, T: Lane> Blocked<'a, T> {
             if trims {
                 let start = self.start_of(these.clone(), block);
                 multiply_band(left, panels(), start, self.out.block(these.clone(), columns.clone()), &mut chores);
-            } else if stays.is_none() && these.start == 0 {
+            } else if stays.is_none() && !packs_first && these.start == 0 {
                 self.pack_and_add(left, right, buffer, block, &mut chores);
             } else {
                 self.add_rows::<1>(left, these.start, panels(), block, &mut chores);
@@ -121,8 +122,13 @@ impl<'a, T: Lane> Blocked<'a, T> {
         }
     }
 
-    /// Adds the product of the first rows and packs `right` into `buffer`, a panel at a time. The
-    /// first block of a product has not been fetched, so there the rows hide the wait for the next panel.
+    /// Whether a block of the right operand is the first of a stored one, which no earlier block has fetched.
+    fn is_unfetched(&self, [depths, columns]: &Block) -> bool {
+        depths.start == 0 && columns.start == 0 && self.right.stored().is_some()
+    }
+
+    /// Adds the product of the first rows and packs `right` into `buffer`. A block that has not been fetched goes a
+    /// panel at a time, so that the rows hide the wait for the next.
     fn pack_and_add(
         &mut self,
         left: Matrix<T>,
@@ -132,8 +138,7 @@ impl<'a, T: Lane> Blocked<'a, T> {
         chores: &mut Chores<T>,
     ) {
         let ([rows, depth], tile, [depths, columns]) = (left.shape(), self.method.tile, block);
-        let is_first = depths.start == 0 && columns.start == 0 && right.stored().is_some();
-        let step = if is_first { tile.width } else { columns.len() };
+        let step = if self.is_unfetched(block) { tile.width } else { columns.len() };
         for some in chunks(columns.len(), step) {
             let part = right.block(0..depth, some.clone());
             let block = &[depths.clone(), columns.start + some.start..columns.start + some.end];
