@@ -71,6 +71,8 @@ thread_local! {
     /// This thread's latest launch in the queue, and its latest at the last [`sync`].
     static LAST: Cell<Ticket> = const { Cell::new(0) };
     static SYNCED: Cell<Ticket> = const { Cell::new(0) };
+    /// The latest launch, of any thread, that its next [`sync`] must wait for too.
+    static EXPECTED: Cell<Ticket> = const { Cell::new(0) };
 }
 
 /// Runs `kernel` on the bytes of `inputs` and `outputs`, now or later. The error or panic of a later run goes to
@@ -153,13 +155,20 @@ pub(crate) fn drain() {
     }
 }
 
-/// Waits for this thread's launches, and gives the first failure among those since the last call.
+/// Has this thread's next [`sync`] wait until `storage` is written, whichever thread has launched that.
+#[inline]
+pub fn expect(storage: &Storage) {
+    EXPECTED.set(EXPECTED.get().max(storage.written()));
+}
+
+/// Waits for this thread's launches and for what it [expects](expect). Gives the first failure among its own since the last call.
 #[inline]
 pub fn sync() -> Result<()> {
     let (synced, last) = (SYNCED.replace(LAST.get()), LAST.get());
     if synced < last {
         line::settle(last);
     }
+    line::wait(EXPECTED.get());
     note_read();
     failure::check(synced + 1..last + 1)
 }

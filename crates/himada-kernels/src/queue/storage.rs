@@ -80,6 +80,11 @@ impl Storage {
     }
 
     #[inline]
+    pub(super) fn written(&self) -> Ticket {
+        self.written
+    }
+
+    #[inline]
     pub(super) fn is_inline(&self) -> bool {
         matches!(self.place, Place::Inline(_))
     }

@@ -43,14 +43,20 @@ fn with_backlog<R: Default>(change: impl FnOnce(&mut Backlog) -> R) -> R {
     BACKLOG.try_with(|backlog| change(&mut backlog.borrow_mut())).unwrap_or_default()
 }
 
+/// The node, if it is still held and pending. The backlog forgets any other, whose kernel may yet wait in another thread's queue.
 fn unfinished(node: &Weak<Node>) -> Option<Arc<Node>> {
-    node.upgrade().filter(|node| !node.is_finished())
+    let node = node.upgrade()?;
+    if node.is_finished() {
+        node.storage().into_iter().for_each(queue::expect);
+        return None;
+    }
+    Some(node)
 }
 
 /// Computes those of `nodes` that are still wanted, and gives the first failure. A failed node
 /// keeps its error for whoever reads it, so work that was only brought forward may ignore this one.
 fn finish(nodes: impl Iterator<Item = Weak<Node>>) -> Result<()> {
-    let outcomes = nodes.filter_map(|node| unfinished(&node)).map(|node| node.force().map(drop));
+    let outcomes = nodes.filter_map(|node| unfinished(&node)).map(|node| node.force().map(queue::expect));
     outcomes.fold(Ok(()), Result::and)
 }
 
@@ -132,7 +138,7 @@ pub(super) fn finish_sinks() {
     }
 }
 
-/// Computes every result that this thread has asked for and still holds, and waits for its queued kernels.
+/// Computes every result that this thread has asked for and still holds, and waits for their queued kernels.
 pub fn sync() -> Result<()> {
     let maps = with_backlog(|backlog| {
         backlog.next_sweep = 0;
