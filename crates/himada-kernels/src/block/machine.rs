@@ -8,12 +8,10 @@ use super::Value;
 use super::chain::{number_of, with_chains};
 use super::code::{Code, gate, match_formula, truth};
 use super::straight::Straight;
-use crate::simd::{F32s, Kernel, Tier, dispatch, prefetch};
+use crate::simd::{F32s, Kernel, Tier, dispatch, prefetch_run};
 
 /// The elements in a chunk on the widest tier.
 pub(super) const CHUNK: usize = 256;
-/// The elements in a cache line.
-pub(super) const LINE: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Instruction {
@@ -175,7 +173,7 @@ impl<S: Tier, const N: usize> Cursor<S, N> {
                 let Instruction { code, chain, fetches: [start, end], .. } = *next;
                 for &(stream, size) in span.streams.get_unchecked(start.into()..end.into()) {
                     let first = slots.get_unchecked(stream.index()).start.wrapping_add((self.position + ahead) * size);
-                    (0..(N * S::F32_LANES).div_ceil(LINE)).for_each(|line| prefetch(first.wrapping_add(64 * line)));
+                    prefetch_run(first.cast::<f32>(), N * S::F32_LANES);
                 }
                 let slot_of = |value: Value| *slots.get_unchecked(value.index());
                 macro_rules! decode {

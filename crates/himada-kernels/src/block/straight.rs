@@ -7,8 +7,11 @@
 
 use super::chain::place_in;
 use super::code::Code;
-use super::machine::{CHUNK, Cursor, Instruction, LINE, Slot};
+use super::machine::{CHUNK, Cursor, Instruction, Slot};
 use crate::simd::{F32s, Kernel, Tier, outline};
+
+/// The elements in a cache line.
+const LINE: usize = 16;
 
 /// The number of a listed run.
 #[derive(Clone, Copy, Debug)]
@@ -125,6 +128,7 @@ runs! {
     [Load Sub Store Square Store] [Load Sub Square Accumulate] [Load Div Mul Add Store] [Load Sub Div Mul Add Store]
     [Load Sub Div Mul Add Rectify Store] [Load Sub Div Mul Add Rectify Add Store]
     [Load Sub Div Mul Add Add Rectify Store] [Load Sub Div Mul Add Add Store Rectify Store]
+    [Load Sub Div Mul Add Store Load Sub Div Mul Add Add Store Rectify Store]
     // The sums in their gradients.
     [Load Sub Div Mul Accumulate Load Accumulate] [Load Sub Mul Mul Accumulate Load Accumulate]
     [Load Add GateBy Accumulate Store Load Sub Mul Mul Accumulate]

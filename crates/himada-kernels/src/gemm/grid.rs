@@ -7,14 +7,12 @@ use smallvec::SmallVec;
 use super::code::SPAN;
 use super::plan::{Form, Method, ROW_BLOCK, share_units};
 use super::tile::HEIGHT;
-use crate::threads;
+use crate::threads::{self, TASKS_PER_THREAD};
 
 /// The most rows in a task, when there are threads to balance. Packing the right operand again for
 /// each costs under 1%.
 const TASK_ROWS: usize = 1024;
-/// The tasks for each thread that are enough to even out their times.
-const MANY_TASKS: usize = 8;
-/// With fewer, the least rows that are cut off for a faster thread: a little more than their packing costs.
+/// With few tasks, the least rows that are cut off for a faster thread: a little more than their packing costs.
 const LEAST_ROWS: usize = 2 * HEIGHT;
 /// The cycles for each thread beside which timing them is noise.
 const TIMED_COST: usize = 50_000;
@@ -43,14 +41,14 @@ impl Grid {
             let is_tall = shape[0] >= threads * 2 * ROW_BLOCK || shape[0] * 1024 >= depth * shape[1];
             if is_tall
                 && shape[0] >= threads * HEIGHT
-                && products < MANY_TASKS * threads
+                && products < TASKS_PER_THREAD * threads
                 && !products.is_multiple_of(threads)
             {
                 counts[0] = counts[0].next_multiple_of(threads);
             }
             // Each cut makes both sides read one operand whole, so the longer side is cut.
             while let tasks = products * counts[0] * counts[1]
-                && tasks < MANY_TASKS * threads
+                && tasks < TASKS_PER_THREAD * threads
                 && tasks % threads != 0
             {
                 let [rows, columns] = [0, 1].map(|axis| shape[axis] / (counts[axis] + 1));
@@ -76,7 +74,7 @@ impl Grid {
     /// Calls `task` on all threads, with the number of an output and the rows and columns of a block of it.
     pub fn run(&self, outputs: usize, cost: usize, task: &(dyn Fn(usize, [Range<usize>; 2]) + Sync)) {
         let (tasks, threads) = (outputs * self.len(), threads::count_for(cost));
-        let is_coarse = tasks < MANY_TASKS * threads && self.shape[0] >= 4 * LEAST_ROWS * self.counts[0];
+        let is_coarse = tasks < TASKS_PER_THREAD * threads && self.shape[0] >= 4 * LEAST_ROWS * self.counts[0];
         if threads == 1 || !is_coarse || cost < TIMED_COST * threads {
             let run = |index: usize| task(self.output(index), self.block(index));
             return threads::for_ranges(tasks, cost, &|indices| indices.for_each(run));

@@ -8,7 +8,7 @@ use super::code::{Code, Plain, SPAN, span_vectors};
 use super::matrix::{Matrix, MatrixMut, Window, chunks};
 use super::source::Source;
 use crate::scratch::Scratch;
-use crate::simd::{Kernel, LINE, Lane, Tier, dispatch, prefetch};
+use crate::simd::{Kernel, Lane, Tier, dispatch, prefetch_run};
 
 /// What the right operand's lines are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +128,7 @@ impl<C> Lines<C> {
         C: Code<T>,
     {
         let address = self.code.address(self.at(line + self.ahead, position));
-        (0..(len * C::BITS).div_ceil(8)).step_by(LINE).for_each(|byte| prefetch(address.wrapping_add(byte)));
+        prefetch_run(address, (len * C::BITS).div_ceil(8));
     }
 
     /// Adds to each of the `N` outputs the dot product of `left` and one line.

@@ -6,7 +6,7 @@
 use bytemuck::Zeroable;
 
 use super::ahead::{Ahead, STRETCH};
-use crate::simd::{Kernel, LINE, Lane, Tier, add_groups, copy_runs, dispatch, outline, prefetch};
+use crate::simd::{Kernel, Lane, Tier, add_groups, copy_runs, dispatch, outline, prefetch_run};
 
 /// The rows of a full tile. With 2 vectors of 16 registers, or 4 of 32, that leaves just enough for the operands.
 pub(crate) const HEIGHT: usize = 6;
@@ -207,8 +207,8 @@ impl<T: Lane, const H: usize, const V: usize, const PACKS: bool, const GROUP: us
                 let (mut start, mut target) =
                     (addend.0.wrapping_offset(moved(addend.1, 2)), out.0.wrapping_offset(moved(out.1, 2)));
                 for _ in 0..panels {
-                    for row in (0..H as isize).map(|i| target.wrapping_offset(i * out.1)) {
-                        (0..V * lanes).step_by(LINE / size_of::<T>()).for_each(|at| prefetch(row.wrapping_add(at)));
+                    for row in 0..H as isize {
+                        prefetch_run(target.wrapping_offset(row * out.1), V * lanes);
                     }
                     // SAFETY: `Strip::run`'s caller vouches for every element of the tile.
                     unsafe {

@@ -6,7 +6,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use super::Update;
 use super::picks::{RUN_LEN, Run};
 use crate::number::{Number, with_number};
-use crate::simd::{LINE, prefetch};
+use crate::simd::prefetch_run;
 use crate::{DType, Result, with_width};
 
 /// How many rows ahead a loop fetches, as they lie at random places, and the most of each. The hardware follows the rest.
@@ -78,10 +78,9 @@ unsafe fn update<T: Copy, U: Copy, const TO_TABLE: bool>(
             return;
         }
         let fetch = |&(to_at, from_at): &(isize, isize)| {
-            for at in (0..len.min(FETCHED_BYTES / size_of::<T>())).step_by(LINE / size_of::<T>()) {
-                prefetch(to.wrapping_offset(to_at).wrapping_add(at));
-                prefetch(from.wrapping_offset(from_at).wrapping_add(at));
-            }
+            let len = len.min(FETCHED_BYTES / size_of::<T>());
+            prefetch_run(to.wrapping_offset(to_at), len);
+            prefetch_run(from.wrapping_offset(from_at), len);
         };
         rows.iter().take(ROWS_AHEAD).for_each(fetch);
         for (row, &(to_at, from_at)) in rows.iter().enumerate() {

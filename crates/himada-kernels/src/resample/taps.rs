@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use num_traits::Float;
 
-use crate::simd::{LINE, piece_starts, prefetch, vectorized};
+use crate::simd::{LINE, piece_starts, prefetch_run, vectorized};
 
 /// The lines that share one pass over the taps when nothing is consecutive.
 const LINES: usize = 4;
@@ -107,9 +107,7 @@ impl<T: Float> Taps<T> {
                     |source| {
                         let piece = &input[(source - runs.first) * runs.in_stride + start..];
                         if N * size_of::<T>() >= 2 * LINE {
-                            (0..N)
-                                .step_by(LINE / size_of::<T>())
-                                .for_each(|at| prefetch(piece.as_ptr().wrapping_add(runs.ahead + at)));
+                            prefetch_run(piece.as_ptr().wrapping_add(runs.ahead), N);
                         }
                         *piece.first_chunk().expect("the run is in the input")
                     },

@@ -22,7 +22,7 @@ pub(crate) use halves::{narrow_to_halves, widen_halves};
 pub(crate) use lane::Lane;
 pub(crate) use real::{Real, Reals};
 pub(crate) use runs::{copy_runs, piece_starts};
-pub(crate) use transpose::{LINE, SQUARE, least_square, prefetch, square_side, transpose_block};
+pub(crate) use transpose::{LINE, SQUARE, least_square, prefetch, prefetch_run, square_side, transpose_block};
 pub(crate) use vector::{F32s, Mask, U32s};
 pub(crate) use widen::{Widen, load_codes};
 

@@ -105,3 +105,9 @@ pub fn prefetch<T>(address: *const T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// [`prefetch`] for `len` consecutive elements. If they start within a line, the last line may be left out.
+#[inline(always)]
+pub fn prefetch_run<T>(first: *const T, len: usize) {
+    (0..len * size_of::<T>()).step_by(LINE).for_each(|byte| prefetch(first.wrapping_byte_add(byte)));
+}

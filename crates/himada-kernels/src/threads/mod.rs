@@ -25,8 +25,8 @@ pub(crate) struct Padded<T>(pub T);
 const PARALLEL_COST: usize = 32_000;
 /// The least cost that is worth a thread. [`for_ranges`] aims at twice this for a task, so that setting it up is noise.
 const TASK_COST: usize = PARALLEL_COST / 2;
-/// The tasks that [`for_ranges`] makes for each thread at most: enough to even out a slow core.
-const TASKS_PER_THREAD: usize = 8;
+/// The tasks for each thread that are enough to even out a slow core. [`for_ranges`] makes no more.
+pub(crate) const TASKS_PER_THREAD: usize = 8;
 
 /// The shortest runs that threads should write side by side. A prefetcher reads on into the neighbour's
 /// lines: on Zen 3, a scan whose two threads took 512 bytes of each row ran several times slower than one thread would.

@@ -7,7 +7,7 @@ use himada_core::Isa;
 
 use super::rows::Rows;
 use super::taps::{Products, Weighted};
-use crate::simd::{Kernel, LINE, Real, Reals, Tier, dispatch_on, piece_starts, prefetch};
+use crate::simd::{Kernel, Real, Reals, Tier, dispatch_on, piece_starts, prefetch_run};
 use crate::window::{Pixel, Tap};
 
 /// The pixels in a block. With seven weights and a source, their sums take 16 registers.
@@ -57,7 +57,7 @@ struct Later<T>(*const T);
 impl<T> Later<T> {
     #[inline(always)]
     fn fetch(&mut self, len: usize) {
-        (0..len).step_by(LINE / size_of::<T>()).for_each(|at| prefetch(self.0.wrapping_add(at)));
+        prefetch_run(self.0, len);
         self.0 = self.0.wrapping_add(len);
     }
 }

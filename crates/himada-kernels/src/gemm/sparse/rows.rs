@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 
 use crate::gemm::{Ahead, Matrix, MatrixMut, Start};
-use crate::simd::{F32s, Kernel, LINE, Lane, Tier, prefetch};
+use crate::simd::{F32s, Kernel, Lane, Tier, prefetch_run};
 
 /// A bit for each factor in one row of a block, set unless it is zero.
 pub(super) type Mask = u64;
@@ -85,8 +85,7 @@ impl<T: Lane> Rows<'_, T> {
         }
         let (panel, carried) = (panel.as_ptr().cast::<T::Vector<S>>(), carried.as_mut_ptr().cast::<T::Vector<S>>());
         let column = |j: usize| if j == V - 1 { columns - lanes } else { j * lanes };
-        let prefetch_row =
-            |row: *const T| (0..V * lanes).step_by(LINE / size_of::<T>()).for_each(|at| prefetch(row.wrapping_add(at)));
+        let prefetch_row = |row: *const T| prefetch_run(row, V * lanes);
         for (row, (&mask, factors)) in masks.iter().zip(factors.as_chunks::<DEPTH>().0).enumerate() {
             let (carried, mut mask, mut sums) = (carried.wrapping_add(row * V), mask, [T::Vector::<S>::zeroed(); V]);
             first.step();
