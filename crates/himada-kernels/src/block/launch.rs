@@ -38,7 +38,7 @@ fn common_multiple(a: usize, b: usize) -> Option<usize> {
 }
 
 /// A multiple of `unit` near `target`, in pieces as close to whole chunks as a block that is half as long again allows.
-/// Failing that, a longer block of whole vectors: a partial one costs as much as some hundreds of elements.
+/// Failing that, it is whole or half cache lines, however long: a partial vector costs as much as hundreds of elements.
 fn block_of(unit: usize, target: usize) -> usize {
     let chunk = chunk_len().max(16);
     let multiple = |piece: usize| common_multiple(unit, piece);

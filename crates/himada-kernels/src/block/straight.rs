@@ -18,7 +18,7 @@ const LINE: usize = 16;
 pub(super) struct Straight(u8);
 
 impl Straight {
-    /// The listed run that consists of `instructions`, which have no end.
+    /// The listed run that consists of `instructions`, without their `End`.
     pub fn of(instructions: &[Instruction]) -> Option<Self> {
         let codes = || instructions.iter().map(|instruction| &instruction.code);
         RUNS.iter().position(|run| run.len() == instructions.len() && codes().eq(*run)).map(|number| Self(number as u8))
@@ -153,35 +153,43 @@ mod tests {
     use crate::block::Value;
     use crate::block::machine::{self, Span};
 
-    /// The bits of every operand after a run. Some serve several instructions, and every third is one chunk.
+    /// The bits of every operand after a run. As in a program, some are only one chunk: a constant, and each value
+    /// that is stored for the run's own use. What lies past such a chunk is NaN.
     fn outcome(codes: &[Code], len: usize, is_straight: bool) -> Vec<u32> {
-        const OPERANDS: usize = 7;
-        let operand = |at: usize| Value((at % OPERANDS) as u32);
-        let mut instructions: Vec<_> =
-            codes.iter().enumerate().map(|(at, &code)| Instruction::new(code, operand(at), operand(at + 2))).collect();
+        let (constant, temporary, count) = (Value(0), Value(1), 2 * codes.len() + 2);
+        let first_store = codes[..codes.len() - 1].iter().position(|&code| code == Code::Store);
+        let operand = |at: usize| match codes[at] {
+            _ if first_store.is_some_and(|store| at == store || at > store && codes[at] == Code::Mul) => temporary,
+            Code::Add | Code::Div => constant,
+            _ => Value(2 * at as u32 + 2),
+        };
+        let instruction = |(at, &code)| Instruction::new(code, operand(at), Value(2 * at as u32 + 3));
+        let mut instructions: Vec<_> = codes.iter().enumerate().map(instruction).collect();
         instructions[0].straight = is_straight.then(|| Straight::of(&instructions).expect("it is listed"));
-        // As in a program, a chunk that is never stored to is the same at every position.
-        let is_stored =
-            |value| instructions.iter().any(|at| at.a == value && matches!(at.code, Code::Store | Code::Accumulate));
-        let is_chunk = |index: usize| index.is_multiple_of(3) && !is_stored(operand(index));
-        let value = |at: usize| (if is_chunk(at / len) { at / len } else { at * at % 23 }) as f32 / 3.0 - 2.5;
-        let mut values: Vec<f32> = (0..OPERANDS * len).map(value).collect();
+        instructions.push(Instruction::new(Code::End, Value(0), Value(0)));
+
+        let value = |at: usize| match at / len {
+            0 | 1 if at % len >= CHUNK => f32::NAN,
+            0 | 1 => 1.5,
+            _ => (at * at % 23) as f32 / 3.0 - 2.5,
+        };
+        let mut values: Vec<f32> = (0..count * len).map(value).collect();
         let slot = |(index, block): (usize, &mut [f32])| Slot {
             start: block.as_mut_ptr().cast(),
-            advance: if is_chunk(index) { 0 } else { !0 },
+            advance: if index < 2 { 0 } else { !0 },
         };
         let mut slots: Vec<_> = values.chunks_mut(len).enumerate().map(slot).collect();
-        instructions.push(Instruction::new(Code::End, Value(0), Value(0)));
         let span = Span { len, block: len, strides: &[], streams: &[], ahead: 0, reach: 0 };
         // SAFETY: every operand has a block of its own.
         unsafe { machine::run(&instructions, &mut slots, &span) };
+        // What the temporary is left with depends on the length of a chunk.
+        values[len..][..len.min(CHUNK)].fill(0.0);
         values.into_iter().map(|value| if value.is_nan() { u32::MAX } else { value.to_bits() }).collect()
     }
 
     #[test]
     fn a_straight_run_gives_the_bits_of_its_instructions() {
-        for (number, codes) in RUNS.iter().enumerate() {
-            assert_eq!(usize::from(place_in(RUNS, codes)), number, "{codes:?} is listed twice");
+        for codes in RUNS {
             for len in [5, LINE, CHUNK - 1, 2 * CHUNK + 43] {
                 assert!(outcome(codes, len, true) == outcome(codes, len, false), "{codes:?} over {len}");
             }

@@ -80,6 +80,7 @@ impl<'a, T: Lane> Blocked<'a, T> {
         }
 
         let pace = |lines: Ahead, rows: usize| {
+            // Trimmed tiles are about half as deep.
             let depth = if trims { depths.len() / 2 } else { depths.len() };
             lines.over(rows.div_ceil(HEIGHT) * columns.len().div_ceil(method.tile.width), depth)
         };

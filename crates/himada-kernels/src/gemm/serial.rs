@@ -100,6 +100,7 @@ impl Method {
                 }
             },
             // Which zeros are skipped depends on the cut into tasks, and they can change the sign of a sum that has underflowed.
+            // Added to +0, it is +0 either way.
             Start::Zero if self.form == Form::Banded => {
                 zeros.resize(columns);
                 zeros.fill(T::default());

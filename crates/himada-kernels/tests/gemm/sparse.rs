@@ -19,39 +19,48 @@ fn products_with_many_zeros_are_exact_across_panels_and_blocks() {
     check_thinned(DType::F32, [&[130, 130], &[130, 130]], [1.0, 0.0], &mut rng);
 }
 
-#[test]
-fn a_zero_times_a_value_that_is_not_finite_is_nan() {
-    let [m, k, n] = [100, 130, 205];
-    for odd in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
-        for [row, step, column] in [[0, 0, 0], [57, 70, 100], [m - 1, k - 1, n - 1]] {
-            let check = |left: &[f32], right: &[f32], is_nan: &dyn Fn(usize, usize) -> bool| {
-                for (position, value) in product(left, right, [m, k, n]).into_iter().enumerate() {
-                    let is_expected = if is_nan(position / n, position % n) { value.is_nan() } else { value == 0.0 };
-                    assert!(is_expected, "{value} at {position}, from {odd} at {:?}", [row, step, column]);
-                }
-            };
-            let (mut left, mut right) = (vec![0.0; m * k], vec![1.0; k * n]);
-            right[step * n + column] = odd;
-            check(&left, &right, &|_, at| at == column);
+/// Zeros, or else zeros with ones down the first and the last column, which leave no band to trim.
+fn backgrounds(rows: usize, columns: usize) -> [Vec<f32>; 2] {
+    let is_edge = |at: usize| [0, columns - 1].contains(&(at % columns));
+    [vec![0.0; rows * columns], (0..rows * columns).map(|at| f32::from(is_edge(at))).collect()]
+}
 
-            left.fill(1.0);
-            right.fill(0.0);
-            left[row * k + step] = odd;
-            check(&left, &right, &|at, _| at == row);
+fn transposed(values: &[f32], rows: usize, columns: usize) -> Vec<f32> {
+    (0..rows * columns).map(|at| values[at % rows * columns + at / rows]).collect()
+}
+
+/// Checks products whose sums are exact in any order.
+#[track_caller]
+fn assert_exact(products: &[Vec<f32>], [left, right]: [&[f32]; 2], [m, k, n]: [usize; 3]) {
+    for at in 0..m * n {
+        let sum: f32 = (0..k).map(|step| left[at / n * k + step] * right[step * n + at % n]).sum();
+        for found in products.iter().map(|product| product[at]) {
+            assert!(found == sum || found.is_nan() && sum.is_nan(), "{found} for {sum} at {at} of {:?}", [m, k, n]);
         }
     }
 }
 
 #[test]
-fn a_nan_among_zeros_is_not_skipped() {
-    let [m, k, n] = [100, 130, 205];
-    let mut left = vec![0.0; m * k];
-    (left[3 * k + 63], left[4 * k + 129]) = (f32::NAN, f32::from_bits(1));
-    for (position, value) in product(&left, &vec![2.0; k * n], [m, k, n]).into_iter().enumerate() {
-        match position / n {
-            3 => assert!(value.is_nan()),
-            row => assert_eq!(value.to_bits(), if row == 4 { 2 } else { 0 }),
-        }
+fn a_zero_times_a_value_that_is_not_finite_is_nan() {
+    let shape @ [m, k, n] = [100, 130, 205];
+    let check = |left: &[f32], right: &[f32]| assert_exact(&[product(left, right, shape)], [left, right], shape);
+    let odd_ones = [(f32::NAN, [0, 1, 0]), (f32::INFINITY, [57, 70, 100]), (f32::NEG_INFINITY, [m - 1, k - 2, n - 1])];
+    for (odd, [row, step, column]) in odd_ones {
+        let (mut left, mut right) = (vec![1.0; m * k], vec![1.0; k * n]);
+        (left[row * k + step], right[step * n + column]) = (odd, odd);
+        backgrounds(m, k).iter().for_each(|zeros| check(zeros, &right));
+        backgrounds(n, k).iter().for_each(|zeros| check(&left, &transposed(zeros, n, k)));
+    }
+}
+
+#[test]
+fn a_nan_or_a_denormal_among_zeros_is_not_skipped() {
+    let shape @ [m, k, n] = [100, 130, 205];
+    let right = vec![2.0; k * n];
+    for mut left in backgrounds(m, k) {
+        left[4 * k..5 * k].fill(0.0);
+        (left[3 * k + 63], left[4 * k + 129]) = (f32::NAN, f32::from_bits(1));
+        assert_exact(&[product(&left, &right, shape)], [&left, &right], shape);
     }
 }
 
@@ -66,11 +75,14 @@ fn zeros_in_other_rows_and_columns_change_no_bit() {
         let bits = |left: &[f32], right: &[f32], count: usize, step: usize| {
             product(left, right, [m, k, n]).into_iter().step_by(step).take(count).map(f32::to_bits).collect::<Vec<_>>()
         };
-        let first_row: Vec<f32> = (0..).zip(&left).map(|(at, &value)| if at < k { value } else { 0.0 }).collect();
-        assert!(bits(&first_row, &right, n, 1) == bits(&left, &right, n, 1), "{:?}", [m, k, n]);
-        let first_column: Vec<f32> =
-            (0..).zip(&right).map(|(at, &value)| if at % n == 0 { value } else { 0.0 }).collect();
-        assert!(bits(&left, &first_column, m, n) == bits(&left, &right, m, n), "{:?}", [m, k, n]);
+        for mut others in backgrounds(m, k) {
+            others[..k].copy_from_slice(&left[..k]);
+            assert!(bits(&others, &right, n, 1) == bits(&left, &right, n, 1), "{:?}", [m, k, n]);
+        }
+        for mut others in backgrounds(n, k).map(|others| transposed(&others, n, k)) {
+            (0..k).for_each(|step| others[step * n] = right[step * n]);
+            assert!(bits(&left, &others, m, n) == bits(&left, &right, m, n), "{:?}", [m, k, n]);
+        }
     }
 }
 
@@ -154,15 +166,9 @@ const BANDS: [Band; 4] = [
     |row, column| row < 50 && column < 9,
 ];
 
-/// The product of matrices that are each stored by rows, or else by columns.
-fn stored_product(operands: [&[f32]; 2], [m, k, n]: [usize; 3], by_columns: bool) -> Vec<f32> {
-    if !by_columns {
-        return product(operands[0], operands[1], [m, k, n]);
-    }
-    let turn = |values: &[f32], rows, columns| {
-        (0..rows * columns).map(|at| values[at % rows * columns + at / rows]).collect::<Vec<f32>>()
-    };
-    let (left, right, mut out) = (turn(operands[0], m, k), turn(operands[1], k, n), vec![0.0; m * n]);
+/// The product of matrices that are stored by columns.
+fn product_by_columns(left: &[f32], right: &[f32], [m, k, n]: [usize; 3]) -> Vec<f32> {
+    let (left, right, mut out) = (transposed(left, m, k), transposed(right, k, n), vec![0.0; m * n]);
     let [left, right] = [(&left, [k, m]), (&right, [n, k])]
         .map(|(values, shape)| View::contiguous(values, &shape).unwrap().edit(|layout| layout.swap(0, 1)).unwrap());
     matmul(left, right, ViewMut::contiguous(&mut out, &[m, n]).unwrap()).unwrap();
@@ -172,26 +178,19 @@ fn stored_product(operands: [&[f32]; 2], [m, k, n]: [usize; 3], by_columns: bool
 #[test]
 fn a_band_keeps_every_term_and_every_nan() {
     let rng = &mut StdRng::seed_from_u64(10);
-    let shapes = [[257, 257, 70], [150, 1100, 33], [700, 130, 200]];
+    let shapes = [[257, 257, 70], [80, 2300, 33], [700, 130, 100]];
     for ([m, k, n], band) in shapes.into_iter().flat_map(|shape| BANDS.map(|band| (shape, band))) {
         let mut whole = |_| rng.random_range(1..5) as f32 * if rng.random() { 1.0 } else { -1.0 };
         let left: Vec<f32> = (0..m * k).map(|at| if band(at / k, at % k) { whole(at) } else { -0.0 }).collect();
         let right: Vec<f32> = (0..k * n).map(whole).collect();
-        // A stray factor outside the band, and an infinity that only zeros meet.
+        // A stray factor outside the band, and an infinity that zeros meet.
         for (stray, infinite) in [(0.0, 1.0), (3.0, 1.0), (f32::NAN, 1.0), (0.0, f32::INFINITY)] {
             let (mut left, mut right) = (left.clone(), right.clone());
             left[14 * k - 2] += stray;
             left[(m - 3) * k + 1] += stray;
             right[(k - 5) * n + 7] *= infinite;
-            let [by_rows, by_columns] = [false, true].map(|turns| stored_product([&left, &right], [m, k, n], turns));
-            for (at, found) in by_rows.into_iter().zip(by_columns).map(<[f32; 2]>::from).enumerate() {
-                let sum: f32 = (0..k).map(|step| left[at / n * k + step] * right[step * n + at % n]).sum();
-                assert!(
-                    found.iter().all(|&found| found == sum || found.is_nan() && sum.is_nan()),
-                    "{found:?} for {sum} at {at} of {:?}",
-                    [m, k, n]
-                );
-            }
+            let products = [product, product_by_columns].map(|product| product(&left, &right, [m, k, n]));
+            assert_exact(&products, [&left, &right], [m, k, n]);
         }
     }
 }

@@ -36,7 +36,7 @@ pub(in crate::gemm) fn multiply_band<T: Lane>(
 }
 
 /// The columns of an f32 matrix with dense rows, without the whole vectors of zeros at both ends.
-fn extent<T: Lane>(matrix: Matrix<T>) -> Range<usize> {
+pub(super) fn extent<T: Lane>(matrix: Matrix<T>) -> Range<usize> {
     struct Extent<'a>(Matrix<'a, f32>);
 
     impl Extent<'_> {

@@ -1,9 +1,10 @@
 //! Whether a product has enough zeros to skip them, judged from a sample.
 
-use super::band::GROUP_ROWS;
+use super::band::{GROUP_ROWS, extent};
 use super::{BLOCK_ROWS, Panels};
 use crate::gemm::plan::{Form, Method, copy_price, dense_cost};
 use crate::gemm::{MatrixMut, Operand, Window};
+use crate::scratch::Scratch;
 use crate::simd::Lane;
 
 /// The fewest multiply-adds beside which looking for zeros costs under 2%.
@@ -14,9 +15,8 @@ const LEAST_DENSITY: f32 = 0.25;
 const RUNS: usize = 32;
 const RUN_LEN: usize = 8;
 const FIRST_RUNS: usize = 4;
-/// The rows whose ends are sampled, and the samples in each.
-const BAND_ROWS: usize = 4;
-const BAND_STEPS: usize = 16;
+/// The groups of rows that are trimmed on trial.
+const BAND_GROUPS: usize = 3;
 /// The columns of the output that are added to together: with the most rows, 1 MiB.
 const BLOCK_COLUMNS: usize = 1024;
 
@@ -36,16 +36,16 @@ pub(in crate::gemm) fn choose<T: Lane>(
     }
     let method = Method { form: Form::Sparse, column_block: BLOCK_COLUMNS, ..*tiled };
     let (mut best, mut least) = (None, dense_cost(left.window, right.window, out, tiled.tile));
-    for (left, right, out, is_turned) in
-        [(left, right.window, out, false), (right.transposed(), left.window.transposed(), out.transposed(), true)]
+    for ([left, right], out, is_turned) in
+        [([left, right], out, false), ([right, left].map(Operand::transposed), out.transposed(), true)]
     {
-        let banded =
-            band_width(left).filter(|_| !has_bias).map(|width| band_cost(tiled, [left.window, right, out], width));
+        let windows = [left.window, right.window, out];
+        let banded = band_width(left, right).filter(|_| !has_bias).map(|width| band_cost(tiled, windows, width));
         if let Some(cost) = banded.filter(|&cost| cost < least) {
             (best, least) = (Some((Method { form: Form::Banded, ..*tiled }, is_turned)), cost);
         }
         let Some(cut) = Panels::new(&method, out.shape[1]) else { continue };
-        let cost = |density| cost(&method, cut, [left.window, right, out], density);
+        let cost = |density| cost(&method, cut, windows, density);
         if cost(LEAST_DENSITY) < least
             && let Some(cost) = density(left).map(cost).filter(|&cost| cost < least)
         {
@@ -69,28 +69,33 @@ fn cost(method: &Method, cut: Panels, [left, right, out]: [Window; 3], density: 
         + rows * columns * 10.0 * copy_price(out, 0.0)
 }
 
-/// About the cycles that a product takes, if the left operand's rows are zero but for this share of their length.
+/// About the cycles that a product takes, if trimming leaves this share of the left operand.
 fn band_cost(method: &Method, [left, right, out]: [Window; 3], width: f32) -> f32 {
     let [rows, depth] = left.shape.map(|size| size as f32);
-    let skipped = (1.0 - width) * depth - (GROUP_ROWS + method.tile.lanes) as f32 / 2.0;
+    let skipped = (1.0 - width) * depth;
     let vectors = out.shape[1].div_ceil(method.tile.lanes) as f32;
     // Zeros are still read, each group of rows has its set-up, and the right operand is checked.
     dense_cost(left, right, out, method.tile) - rows * (skipped * (vectors / 2.0 - 0.2) - 35.0)
         + right.len() as f32 * 0.2
 }
 
-/// About the share of a row from its first element that is not zero to its last, unless the corners rule out a band.
-fn band_width<T: Lane>(operand: Operand<T>) -> Option<f32> {
-    let (matrix, [rows, columns]) = (operand.stored()?, operand.shape());
-    let is_zero = |row: usize, column: usize| matrix.get(row, column) == T::default();
-    let has_corner = is_zero(0, columns - 1) || is_zero(rows - 1, 0);
-    let width_of = |row: usize| {
-        let mut sampled = (0..BAND_STEPS).map(|step| (2 * step + 1) * columns / (2 * BAND_STEPS));
-        let leading = sampled.by_ref().take_while(|&column| is_zero(row, column)).count();
-        BAND_STEPS - leading - sampled.rev().take_while(|&column| is_zero(row, column)).count()
-    };
-    let sampled_rows = (0..BAND_ROWS).map(|index| (2 * index + 1) * rows / (2 * BAND_ROWS));
-    has_corner.then(|| sampled_rows.map(width_of).sum::<usize>() as f32 / (BAND_ROWS * BAND_STEPS) as f32)
+/// About the share of the left operand that trimming would leave, unless the operands rule that out.
+fn band_width<T: Lane>(left: Operand<T>, right: Operand<T>) -> Option<f32> {
+    let (matrix, [rows, depth]) = (left.stored()?, left.shape());
+    let is_checkable = right.stored().is_some() && (right.window.has_dense_rows() || right.window.has_dense_columns());
+    let [last_row, last_column] = [rows.checked_sub(GROUP_ROWS)?, depth.checked_sub(GROUP_ROWS)?];
+    // Most operands are ruled out by the diagonals of their corners.
+    let is_empty =
+        |row: usize, column: usize| (0..GROUP_ROWS).all(|at| matrix.get(row + at, column + at) == T::default());
+    (is_checkable && rows >= BAND_GROUPS * GROUP_ROWS && (is_empty(0, last_column) || is_empty(last_row, 0))).then(
+        || {
+            let firsts = (0..BAND_GROUPS).map(|group| (2 * group + 1) * last_row / (2 * BAND_GROUPS));
+            let mut copy = Scratch::default();
+            let widths = firsts
+                .map(|first| extent(left.block(first..first + GROUP_ROWS, 0..depth).with_dense_rows(&mut copy)).len());
+            widths.sum::<usize>() as f32 / (BAND_GROUPS * depth) as f32
+        },
+    )
 }
 
 /// About the share of the elements that are not zero. `None` if the first samples have no zero at all.
@@ -124,12 +129,16 @@ mod tests {
 
     /// The form that is chosen, if any, and whether it is turned, for square operands that are zero where these functions hold.
     fn choice(is_zero: [fn(usize, usize) -> bool; 2]) -> Option<(Form, bool)> {
+        choice_beside(is_zero, false)
+    }
+
+    fn choice_beside(is_zero: [fn(usize, usize) -> bool; 2], has_bias: bool) -> Option<(Form, bool)> {
         const SIDE: usize = 384;
         let values = is_zero
             .map(|is_zero| (0..SIDE * SIDE).map(|at| f32::from(!is_zero(at / SIDE, at % SIDE))).collect::<Vec<_>>());
         let operands = values.each_ref().map(|values| Matrix::row_major(values, [SIDE; 2], SIDE).into());
         let tiled = Method::choose::<f32>(operands, Precision::Exact, Blocking::Planned);
-        choose(&tiled, operands, Window::row_major([SIDE; 2], SIDE), 1, false)
+        choose(&tiled, operands, Window::row_major([SIDE; 2], SIDE), 1, has_bias)
             .map(|(method, is_turned)| (method.form, is_turned))
     }
 
@@ -138,6 +147,8 @@ mod tests {
         let (none, most) = (|_, _| false, |row, column| (row + column) % 4 > 0);
         assert_eq!(choice([most, none]), Some((Form::Sparse, false)));
         assert_eq!(choice([none, most]), Some((Form::Sparse, true)));
+        assert_eq!(choice([|row, column| (row + column) % 4 != 1, none]), Some((Form::Sparse, false)));
+        assert_eq!(choice([|row, column| (3 * row + column) % 41 != 7, none]), Some((Form::Sparse, false)));
     }
 
     #[test]
@@ -146,6 +157,7 @@ mod tests {
         assert_eq!(choice([causal, none]), Some((Form::Banded, false)));
         assert_eq!(choice([none, causal]), Some((Form::Banded, true)));
         assert_eq!(choice([|row, column| row.abs_diff(column) > 40, none]), Some((Form::Banded, false)));
+        assert_eq!(choice_beside([causal, none], true), Some((Form::Sparse, false)));
     }
 
     #[test]
