@@ -277,12 +277,18 @@ fn operands_that_do_not_fit_are_refused() {
 #[test]
 fn rounded_products_are_near_the_exact_ones() {
     let (mut rng, mut digest) = (StdRng::seed_from_u64(4), DefaultHasher::new());
-    let dense =
-        [[100, 400, 90], [1, 1500, 700], [500, 700, 1], [12, 5000, 30], [700, 30, 12]].map(|shape| (shape, -1.0));
-    for ([m, k, n], least) in dense.into_iter().chain([([40, 150, 395], 0.0), ([300, 70, 130], 0.0)]) {
+    // What becomes of a factor, from its value and whether it lies above the diagonal.
+    type Thinning = fn(f32, bool) -> f32;
+    let kinds: [(Thinning, &[[usize; 3]]); 3] = [
+        (|value, _| value, &[[100, 400, 90], [1, 1500, 700], [500, 700, 1], [12, 5000, 30], [700, 30, 12]]),
+        (|value, _| value.max(0.0), &[[40, 150, 395], [300, 70, 130]]),
+        (|value, is_above| if is_above { 0.0 } else { value }, &[[230, 230, 70], [60, 2300, 40]]),
+    ];
+    for (thin, &[m, k, n]) in kinds.into_iter().flat_map(|(thin, shapes)| shapes.iter().map(move |shape| (thin, shape)))
+    {
         let [mut left, right] =
             [m * k, k * n].map(|len| (0..len).map(|_| rng.random_range(-1.0..1.0)).collect::<Vec<f32>>());
-        left.iter_mut().for_each(|value| *value = value.max(least));
+        left.iter_mut().enumerate().for_each(|(at, value)| *value = thin(*value, at % k * m > at / k * k));
         for (position, actual) in product(&left, &right, [m, k, n]).into_iter().enumerate() {
             let terms =
                 (0..k).map(|depth| left[position / n * k + depth] as f64 * right[depth * n + position % n] as f64);

@@ -75,7 +75,7 @@ fn band_cost(method: &Method, [left, right, out]: [Window; 3], width: f32) -> f3
     let skipped = (1.0 - width) * depth;
     let vectors = out.shape[1].div_ceil(method.tile.lanes) as f32;
     // Zeros are still read, each group of rows has its set-up, and the right operand is checked.
-    dense_cost(left, right, out, method.tile) - rows * (skipped * (vectors / 2.0 - 0.2) - 35.0)
+    dense_cost(left, right, out, method.tile) - rows * (skipped * (vectors / 2.0 - 0.2) - 45.0)
         + right.len() as f32 * 0.2
 }
 
