@@ -73,7 +73,7 @@ macro_rules! runs {
             #[inline(always)]
             unsafe fn repeat<S: Tier, const N: usize>(&self, simd: S, first: usize, count: usize) {
                 let (mut instructions, mut accumulator) = (self.instructions.iter(), [F32s::splat(simd, 0.0); N]);
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller's promise. The code in each pair only drives the macro's repetition.
                 unsafe {
                     let operands = [$((Code::$code, operands(instructions.next().unwrap_unchecked(), self.slots, first))),*];
                     for line in 0..count {
@@ -120,7 +120,7 @@ unsafe fn operands(instruction: &Instruction, slots: &[Slot], position: usize) -
 }
 
 runs! {
-    // One or two ops.
+    // Short ones.
     [Load Add Store] [Load Sub Store] [Load Mul Store] [Load Div Store] [Load Neg Store] [Load Rectify Store]
     [Load Gate Store] [Load AddProduct Store] [Load Add Add Store] [Load Mul Add Store] [Load Mul Mul Store]
     [Load Mul Mul Mul Store] [Load Accumulate] [Load Mul Accumulate] [Load Square Accumulate]
@@ -153,7 +153,7 @@ mod tests {
     use crate::block::Value;
     use crate::block::machine::{self, Span};
 
-    /// The bits of every operand after a run. As in a program, some are only one chunk: a constant, and each value
+    /// The bits of every operand after a run. As in a program, some are only one chunk: a constant, and the first value
     /// that is stored for the run's own use. What lies past such a chunk is NaN.
     fn outcome(codes: &[Code], len: usize, is_straight: bool) -> Vec<u32> {
         let (constant, temporary, count) = (Value(0), Value(1), 2 * codes.len() + 2);

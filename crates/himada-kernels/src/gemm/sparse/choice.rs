@@ -87,15 +87,15 @@ fn band_width<T: Lane>(left: Operand<T>, right: Operand<T>) -> Option<f32> {
     // Most operands are ruled out by the diagonals of their corners.
     let is_empty =
         |row: usize, column: usize| (0..GROUP_ROWS).all(|at| matrix.get(row + at, column + at) == T::default());
-    (is_checkable && rows >= BAND_GROUPS * GROUP_ROWS && (is_empty(0, last_column) || is_empty(last_row, 0))).then(
-        || {
-            let firsts = (0..BAND_GROUPS).map(|group| (2 * group + 1) * last_row / (2 * BAND_GROUPS));
-            let mut copy = Scratch::default();
-            let widths = firsts
-                .map(|first| extent(left.block(first..first + GROUP_ROWS, 0..depth).with_dense_rows(&mut copy)).len());
-            widths.sum::<usize>() as f32 / (BAND_GROUPS * depth) as f32
-        },
-    )
+    if !is_checkable || rows < BAND_GROUPS * GROUP_ROWS || !(is_empty(0, last_column) || is_empty(last_row, 0)) {
+        return None;
+    }
+    let mut copy = Scratch::default();
+    let width_of = |group: usize| {
+        let first = (2 * group + 1) * last_row / (2 * BAND_GROUPS);
+        extent(left.block(first..first + GROUP_ROWS, 0..depth).with_dense_rows(&mut copy)).len()
+    };
+    Some((0..BAND_GROUPS).map(width_of).sum::<usize>() as f32 / (BAND_GROUPS * depth) as f32)
 }
 
 /// About the share of the elements that are not zero. `None` if the first samples have no zero at all.
