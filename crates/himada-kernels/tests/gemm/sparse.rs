@@ -19,10 +19,9 @@ fn products_with_many_zeros_are_exact_across_panels_and_blocks() {
     check_thinned(DType::F32, [&[130, 130], &[130, 130]], [1.0, 0.0], &mut rng);
 }
 
-/// Zeros, or else zeros with ones down the first and the last column, which leave no band to trim.
-fn backgrounds(rows: usize, columns: usize) -> [Vec<f32>; 2] {
-    let is_edge = |at: usize| [0, columns - 1].contains(&(at % columns));
-    [vec![0.0; rows * columns], (0..rows * columns).map(|at| f32::from(is_edge(at))).collect()]
+/// Zeros with ones down the first and the last column, which leave no band to trim.
+fn edged(rows: usize, columns: usize) -> Vec<f32> {
+    (0..rows * columns).map(|at| f32::from([0, columns - 1].contains(&(at % columns)))).collect()
 }
 
 fn transposed(values: &[f32], rows: usize, columns: usize) -> Vec<f32> {
@@ -42,26 +41,60 @@ fn assert_exact(products: &[Vec<f32>], [left, right]: [&[f32]; 2], [m, k, n]: [u
 
 #[test]
 fn a_zero_times_a_value_that_is_not_finite_is_nan() {
+    let [m, k, n] = [100, 130, 205];
+    for odd in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+        for [row, step, column] in [[0, 0, 0], [57, 70, 100], [m - 1, k - 1, n - 1]] {
+            let check = |left: &[f32], right: &[f32], is_nan: &dyn Fn(usize, usize) -> bool| {
+                for (position, value) in product(left, right, [m, k, n]).into_iter().enumerate() {
+                    let is_expected = if is_nan(position / n, position % n) { value.is_nan() } else { value == 0.0 };
+                    assert!(is_expected, "{value} at {position}, from {odd} at {:?}", [row, step, column]);
+                }
+            };
+            let (mut left, mut right) = (vec![0.0; m * k], vec![1.0; k * n]);
+            right[step * n + column] = odd;
+            check(&left, &right, &|_, at| at == column);
+
+            left.fill(1.0);
+            right.fill(0.0);
+            left[row * k + step] = odd;
+            check(&left, &right, &|at, _| at == row);
+        }
+    }
+}
+
+#[test]
+fn a_nan_among_zeros_is_not_skipped() {
+    let [m, k, n] = [100, 130, 205];
+    let mut left = vec![0.0; m * k];
+    (left[3 * k + 63], left[4 * k + 129]) = (f32::NAN, f32::from_bits(1));
+    for (position, value) in product(&left, &vec![2.0; k * n], [m, k, n]).into_iter().enumerate() {
+        match position / n {
+            3 => assert!(value.is_nan()),
+            row => assert_eq!(value.to_bits(), if row == 4 { 2 } else { 0 }),
+        }
+    }
+}
+
+#[test]
+fn scattered_zeros_times_a_value_that_is_not_finite_are_nan() {
     let shape @ [m, k, n] = [100, 130, 205];
     let check = |left: &[f32], right: &[f32]| assert_exact(&[product(left, right, shape)], [left, right], shape);
     let odd_ones = [(f32::NAN, [0, 1, 0]), (f32::INFINITY, [57, 70, 100]), (f32::NEG_INFINITY, [m - 1, k - 2, n - 1])];
     for (odd, [row, step, column]) in odd_ones {
         let (mut left, mut right) = (vec![1.0; m * k], vec![1.0; k * n]);
         (left[row * k + step], right[step * n + column]) = (odd, odd);
-        backgrounds(m, k).iter().for_each(|zeros| check(zeros, &right));
-        backgrounds(n, k).iter().for_each(|zeros| check(&left, &transposed(zeros, n, k)));
+        check(&edged(m, k), &right);
+        check(&left, &transposed(&edged(n, k), n, k));
     }
 }
 
 #[test]
-fn a_nan_or_a_denormal_among_zeros_is_not_skipped() {
+fn a_nan_or_a_denormal_among_scattered_zeros_is_not_skipped() {
     let shape @ [m, k, n] = [100, 130, 205];
-    let right = vec![2.0; k * n];
-    for mut left in backgrounds(m, k) {
-        left[4 * k..5 * k].fill(0.0);
-        (left[3 * k + 63], left[4 * k + 129]) = (f32::NAN, f32::from_bits(1));
-        assert_exact(&[product(&left, &right, shape)], [&left, &right], shape);
-    }
+    let (mut left, right) = (edged(m, k), vec![2.0; k * n]);
+    left[4 * k..5 * k].fill(0.0);
+    (left[3 * k + 63], left[4 * k + 129]) = (f32::NAN, f32::from_bits(1));
+    assert_exact(&[product(&left, &right, shape)], [&left, &right], shape);
 }
 
 #[test]
@@ -75,11 +108,11 @@ fn zeros_in_other_rows_and_columns_change_no_bit() {
         let bits = |left: &[f32], right: &[f32], count: usize, step: usize| {
             product(left, right, [m, k, n]).into_iter().step_by(step).take(count).map(f32::to_bits).collect::<Vec<_>>()
         };
-        for mut others in backgrounds(m, k) {
+        for mut others in [vec![0.0; m * k], edged(m, k)] {
             others[..k].copy_from_slice(&left[..k]);
             assert!(bits(&others, &right, n, 1) == bits(&left, &right, n, 1), "{:?}", [m, k, n]);
         }
-        for mut others in backgrounds(n, k).map(|others| transposed(&others, n, k)) {
+        for mut others in [vec![0.0; k * n], transposed(&edged(n, k), n, k)] {
             (0..k).for_each(|step| others[step * n] = right[step * n]);
             assert!(bits(&left, &others, m, n) == bits(&left, &right, m, n), "{:?}", [m, k, n]);
         }
