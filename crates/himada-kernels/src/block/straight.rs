@@ -11,7 +11,7 @@ use super::machine::{CHUNK, Cursor, Instruction, Slot};
 use crate::simd::{F32s, Kernel, Tier, outline};
 
 /// The elements in a cache line.
-const LINE: usize = 16;
+const LINE: usize = crate::simd::LINE / size_of::<f32>();
 
 /// The number of a listed run.
 #[derive(Clone, Copy, Debug)]

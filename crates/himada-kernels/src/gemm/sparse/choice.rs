@@ -40,8 +40,10 @@ pub(in crate::gemm) fn choose<T: Lane>(
         [([left, right], out, false), ([right, left].map(Operand::transposed), out.transposed(), true)]
     {
         let windows = [left.window, right.window, out];
-        let banded = band_width(left, right).filter(|_| !has_bias).map(|width| band_cost(tiled, windows, width));
-        if let Some(cost) = banded.filter(|&cost| cost < least) {
+        if !has_bias
+            && let Some(cost) = band_width(left, right).map(|width| band_cost(tiled, windows, width))
+            && cost < least
+        {
             (best, least) = (Some((Method { form: Form::Banded, ..*tiled }, is_turned)), cost);
         }
         let Some(cut) = Panels::new(&method, out.shape[1]) else { continue };
